@@ -1,0 +1,1 @@
+"""Train one next-location model across many cities."""

@@ -1,0 +1,3 @@
+from unimove_dist.cli.main import main
+
+main()

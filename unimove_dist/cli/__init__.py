@@ -1,0 +1,1 @@
+"""One thin module a command. Each imports its work late, so that --help is quick."""

@@ -1,0 +1,34 @@
+"""The `unimove` command."""
+
+import argparse
+import importlib
+import sys
+from collections.abc import Sequence
+
+COMMANDS = ("simulate", "prepare", "inspect")
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    arguments = list(sys.argv[1:] if argv is None else argv)
+    parser = argparse.ArgumentParser(prog="unimove", description="Train one next-location model across many cities.")
+    subparsers = parser.add_subparsers(metavar="COMMAND", required=True)
+    commands = {}
+    for name in COMMANDS:
+        module = importlib.import_module(f"unimove_dist.cli.{name}")
+        commands[name] = subparsers.add_parser(name, help=module.__doc__, description=module.__doc__)
+        module.add_arguments(commands[name])
+        commands[name].set_defaults(run=module.run)
+    if arguments and arguments[0] in commands:
+        # Intermixed, so that `key=value` settings may stand before, between and after options.
+        args = commands[arguments[0]].parse_intermixed_args(arguments[1:])
+    else:
+        args = parser.parse_args(arguments)
+
+    from unimove_dist.errors import UserError
+
+    try:
+        args.run(args)
+    except (UserError, OSError) as error:
+        sys.exit(f"unimove: error: {error}")
+    except KeyboardInterrupt:
+        sys.exit(130)

@@ -1,0 +1,1 @@
+"""Visits in, shards out, and the mixed stream that reads them back."""

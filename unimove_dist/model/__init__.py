@@ -1,0 +1,1 @@
+"""UniMove in plain PyTorch. Nothing here knows about ranks."""
