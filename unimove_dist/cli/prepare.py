@@ -1,21 +1,92 @@
 """Turn visits into shards."""
 
 import argparse
+import re
 from pathlib import Path
 
 from unimove_dist.cli import arguments, inspect
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("inputs", type=Path, metavar="ROOT")
-    parser.add_argument("--format", choices=["unimove"], required=True)
-    parser.add_argument("--cell-size", type=arguments.positive_float, default=500, metavar="METRES")
+    # Only the options that were given reach `prepare`, which owns the defaults.
+    parser.argument_default = argparse.SUPPRESS
+    # Lets `--bbox -74.3,40.5,-73.7,40.9` pass as a value; argparse does so itself from Python 3.14.
+    parser._negative_number_matcher = re.compile(r"-\.?\d")
+    parser.add_argument("visits", nargs="*", type=Path, default=[], metavar="VISITS", help="CSV, TSV, .gz or Parquet")
+    parser.add_argument("--city", metavar="NAME")
     arguments.add_shard_output(parser)
+    parser.add_argument("--format", choices=["unimove"], help="VISITS is a folder in the UniMove release format")
+
+    add = parser.add_argument_group("reading").add_argument
+    add("--columns", type=_columns, metavar="ROLE=COLUMN,...", help="by name or position: user=1,time=2,lat=3,lon=4")
+    add("--encoding", help="default: utf-8")
+    add("--timezone", metavar="TZ", help="the city's zone, such as Asia/Tokyo")
+    add("--clock", choices=["local", "utc"], help="times are local whatever they say, or UTC when they do not say")
+    add("--date-order", choices=["dmy", "mdy", "ymd"], help="for dates such as 01/02/2024")
+
+    add = parser.add_argument_group("places").add_argument
+    add("--bbox", type=_numbers, metavar="WEST,SOUTH,EAST,NORTH", help="cut one city out of a larger file")
+    add("--centre", "--center", type=_numbers, metavar="LAT,LON", help="default: the training users' median")
+    add("--radius-km", type=float, metavar="KM", help="around the centre; default: 100")
+    add("--cell-size", type=arguments.positive_float, metavar="METRES", help="default: 500")
+    add("--margin", type=int, metavar="CELLS", help="candidates around cells with POIs or training visits; default: 1")
+    add("--own-locations", action="store_true", help="predict the visits' location ids instead of grid cells")
+    add("--venues", type=Path, metavar="FILE", help="the position and category of each location id")
+    add("--venue-columns", type=_columns, metavar="ROLE=COLUMN,...")
+
+    add = parser.add_argument_group("points of interest").add_argument
+    add("--pois", type=Path, metavar="FILE", help="default: the categories of training visits, if there are any")
+    add("--poi-columns", type=_columns, metavar="ROLE=COLUMN,...")
+    add("--category-map", type=Path, metavar="FILE", help="name,category rows to add to the shipped mapping")
+    add("--no-pois", action="store_true", help="ignore the visits' categories")
+
+    add = parser.add_argument_group("raw GPS").add_argument
+    add("--stays", action="store_true", help="the rows are GPS fixes: keep the places where people stop")
+    add("--stay-metres", type=float, metavar="METRES", help="default: 100")
+    add("--stay-minutes", type=float, metavar="MINUTES", help="default: 5")
+    add("--stay-gap-minutes", type=float, metavar="MINUTES", help="the longest silence within a stay; default: 15")
+
+    add = parser.add_argument_group("trajectories").add_argument
+    add("--slot-minutes", type=int, metavar="MINUTES", help="round times to this; default: 30")
+    add("--keep-repeats", action="store_true", help="do not merge consecutive visits to one location")
+    add("--window-days", type=int, metavar="DAYS", help="default: 3")
+    add("--stride-days", type=int, metavar="DAYS", help="between the starts of windows; default: no overlap")
+    add("--min-visits", type=int, metavar="N", help="in a window; default: 5")
+    add("--split-by", choices=["users", "time"], help="default: the split column if there is one, else users")
+    add("--split-shares", type=_numbers, metavar="TRAIN:VAL:TEST", help="default: 6:2:2")
+    add("--seed", type=arguments.seed, metavar="N", help="of the users' shuffle; default: 0")
 
 
 def run(args: argparse.Namespace) -> None:
     from unimove_dist.data.city import open_cities
-    from unimove_dist.data.release import prepare_release
+    from unimove_dist.errors import UserError
 
-    names = prepare_release(args.inputs, args.out, args.cell_size, args.overwrite)
-    inspect.print_cities(open_cities(str(args.out), names))
+    options = {name: value for name, value in vars(args).items() if name not in ("run", "visits", "out")}
+    if options.pop("format", None):
+        from unimove_dist.data.release import prepare_release
+
+        if len(args.visits) != 1 or options.keys() - {"cell_size", "overwrite"}:
+            raise UserError("--format unimove takes one folder, and only --out, --cell-size and --overwrite.")
+        cities = open_cities(str(args.out), prepare_release(args.visits[0], args.out, **options))
+    elif "city" in options:
+        from unimove_dist.data.prepare.pipeline import prepare
+
+        cities = [prepare(args.visits, out=args.out, **options)]
+    else:
+        raise UserError("Name the city with --city NAME, or pass --format unimove for the UniMove release format.")
+    inspect.print_cities(cities)
+
+
+def _columns(text: str) -> dict[str, str]:
+    pairs = [pair.partition("=") for pair in re.split(r",(?=\s*\w+\s*=)", text)]
+    columns = {role.strip().lower(): column.strip() for role, equals, column in pairs if equals}
+    if len(columns) < len(pairs):
+        raise argparse.ArgumentTypeError(f"{text!r} is not ROLE=COLUMN,... with each role once")
+    return columns
+
+
+def _numbers(text: str) -> list[float]:
+    try:
+        return [float(number) for number in re.split("[,:]", text)]
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a list of numbers") from None

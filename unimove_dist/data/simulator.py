@@ -76,8 +76,7 @@ def _write_city(
         for start in range(0, int(count), chunk):
             whereabouts = simulate_whereabouts(city, min(chunk, int(count) - start), days, rng)
             timelines = _stays(whereabouts, SCORED | COUNTED * (split == "train"))
-            too_short += len(timelines.location) - timelines.num_trajectory_visits
-            writer.add(split, timelines)
+            too_short += len(timelines.location) - writer.add(split, timelines)
     writer.finish(
         metres=_cell_positions(city.side) * CELL_METRES,
         poi_counts=city.poi_counts,

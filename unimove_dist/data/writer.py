@@ -20,7 +20,7 @@ from unimove_dist.data.manifest import (
     StoredFile,
     sha256,
 )
-from unimove_dist.data.ragged import run_starts
+from unimove_dist.data.ragged import offsets_of, ranges, run_starts
 from unimove_dist.data.timelines import COUNTED, END, MAX_TRAJECTORY_VISITS, START, USER, Timelines
 from unimove_dist.errors import UserError
 
@@ -37,7 +37,7 @@ class _Shard:
         self._tar = TarWriter(self._file, encoder=False, mtime=0)
         self._counts: list[dict[str, int]] = []
 
-    def add(self, key: str, block: Timelines) -> None:
+    def add(self, key: str, block: Timelines, visits: int) -> None:
         offset = self._tar.tarstream.offset
         self._tar.write(encode_block(key, block))
         self._counts.append(
@@ -46,7 +46,7 @@ class _Shard:
                 "size": self._tar.tarstream.offset - offset,
                 "users": block.num_users,
                 "trajectories": len(block.trajectories),
-                "visits": block.num_trajectory_visits,
+                "visits": visits,
                 "targets": block.num_targets,
             }
         )
@@ -74,28 +74,34 @@ class CityWriter:
         self._blocks: dict[Split, list[Block]] = {split: [] for split in SPLITS}
         self._num_blocks = dict.fromkeys(SPLITS, 0)
 
-    def add(self, split: Split, timelines: Timelines) -> None:
-        """Append whole users to a split. Those without a trajectory are left out."""
+    def add(self, split: Split, timelines: Timelines, own: np.ndarray | None = None) -> int:
+        """Append whole users to a split, and return how many visits lie in a trajectory.
+
+        Users without a trajectory are left out. Visits outside the mask `own` are another split's to count.
+        """
         longest = (timelines.trajectories[:, END] - timelines.trajectories[:, START]).max(initial=0)
         if longest > MAX_TRAJECTORY_VISITS:
             raise UserError(
                 f"City {self.folder.name} has a trajectory of {longest:,} visits and the limit is "
-                f"{MAX_TRAJECTORY_VISITS:,}. Use shorter windows."
+                f"{MAX_TRAJECTORY_VISITS:,}. Lower --window-days, or pass --stays for raw GPS."
             )
         if split == "train":
             counted = timelines.location[timelines.flags & COUNTED > 0]
             self._training_visits += np.bincount(counted, minlength=len(self._visitors))
             self._visitors += np.bincount(timelines.counted_places[1], minlength=len(self._visitors))
+        kept = _in_trajectories(timelines) if own is None else _in_trajectories(timelines) & own
+        kept_by_user = np.diff(offsets_of(kept)[timelines.user_offsets])
         users = np.unique(timelines.trajectories[:, USER])
         lengths = np.diff(timelines.user_offsets)[users]
         for block_users in np.split(users, run_starts((np.cumsum(lengths) - lengths) // BLOCK_VISITS))[1:]:
-            self._add_block(split, timelines.take_users(block_users))
+            self._add_block(split, timelines.take_users(block_users), int(kept_by_user[block_users].sum()))
+        return int(kept_by_user.sum())
 
-    def _add_block(self, split: Split, block: Timelines) -> None:
+    def _add_block(self, split: Split, block: Timelines, visits: int) -> None:
         index = self._num_blocks[split]
         if split not in self._open:
             self._open[split] = _Shard(self.folder / f"{split}-{index // SHARD_BLOCKS:05d}.tar")
-        self._open[split].add(f"{split}-{index:08d}", block)
+        self._open[split].add(f"{split}-{index:08d}", block, visits)
         self._num_blocks[split] += 1
         if self._open[split].is_full:
             self._blocks[split] += self._open.pop(split).close()
@@ -145,6 +151,13 @@ class CityWriter:
             splits=self._blocks,
         )
         (self.folder / MANIFEST_FILE).write_text(manifest.model_dump_json(indent=1), encoding="utf-8")
+
+
+def _in_trajectories(timelines: Timelines) -> np.ndarray:
+    starts, ends = timelines.trajectories[:, START], timelines.trajectories[:, END]
+    covered = np.zeros(len(timelines.location), bool)
+    covered[ranges(starts, ends - starts)] = True
+    return covered
 
 
 def describe_file(path: Path) -> StoredFile:

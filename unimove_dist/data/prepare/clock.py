@@ -1,0 +1,109 @@
+"""From a row's time columns to its `instant`, which orders visits, and its `local` wall-clock time."""
+
+from collections.abc import Callable, Iterator
+
+import polars as pl
+
+from unimove_dist.data.prepare import values
+from unimove_dist.data.prepare.options import ReadOptions
+from unimove_dist.data.prepare.timestamps import HOUR, MINUTE, SECOND, TimestampParser
+from unimove_dist.data.timelines import FIRST_MONDAY, MINUTES_PER_SLOT, SLOTS_PER_DAY
+from unimove_dist.errors import UserError
+
+TIME_ROLES = ("time", "date", "offset", "day", "slot")
+ORIGIN = int(FIRST_MONDAY.astype("datetime64[us]").astype(int))
+_MAX_DAY = 80_000
+
+_NO_ZONE = (
+    "The times are in UTC, so the local time of day cannot be known. Pass the city's zone, as in "
+    "--timezone America/New_York. If they are local times despite their spelling, pass --clock local."
+)
+
+
+class Clock:
+    """Both results are microseconds from 1970, and null for a time that cannot be read."""
+
+    def __init__(self, options: ReadOptions, all_batches: Callable[[], Iterator[pl.DataFrame]]) -> None:
+        self._zone = options.timezone
+        self._written_in = options.clock
+        self._parser = TimestampParser(options.date_order, lambda: map(_time_column, all_batches()))
+        self._offsets: set[int | None] = set()
+        self._read_timestamps = False
+
+    def read(self, batch: pl.DataFrame, named_utc: bool) -> pl.DataFrame:
+        """`named_utc`: the column's name says that its times are UTC."""
+        if "slot" in batch.columns:
+            return _from_slots(batch)
+        self._read_timestamps = True
+        times = self._parser.parse(_time_column(batch))
+        wall, offset = pl.col("wall"), pl.col("offset")
+        if self._written_in == "local":
+            times = times.with_columns(offset=pl.lit(None, pl.Int64))
+        elif self._written_in == "utc" or named_utc:
+            times = times.with_columns(offset.fill_null(0))
+        offsets = set(times.drop_nulls("wall")["offset"].unique())
+        instant = wall - offset * SECOND
+        if "offset" in batch.columns and not self._written_in and None in offsets:
+            raise UserError(
+                "The table has a column of offsets, but its times do not say whether they are UTC or already local. "
+                "Pass --clock utc or --clock local."
+            )
+        if self._zone:
+            return self._in_zone(times, self._zone, offsets)
+        if "offset" in batch.columns and self._written_in != "local":
+            minutes = pl.lit(values.whole_numbers(batch["offset"]))
+            # Offsets in hours or in seconds must not pass for minutes.
+            local = pl.when(minutes.is_between(-840, 840) & (minutes % 15 == 0)).then(instant + minutes * MINUTE)
+            return times.select(instant=instant, local=local)
+        self._offsets |= offsets
+        if self._offsets == {0} and len(batch) > 100_000 and values.numbers(_time_column(batch).head(1)).count():
+            raise UserError(_NO_ZONE)  # epoch times: no later row can tell the zone
+        return times.select(instant=instant.fill_null(wall), local=wall)
+
+    def finish(self) -> None:
+        """Refuse what only the whole input shows."""
+        # An offset of 0 is local only beside the summer or winter time of the same place.
+        if 0 in self._offsets and not self._offsets & {3600, -3600}:
+            raise UserError(_NO_ZONE)
+        if self._read_timestamps and self._parser.only_dates:
+            raise UserError(
+                "The times are dates without a time of day, so a day's visits have no order. "
+                "If the time of day has its own column, pass --columns date=A,time=B."
+            )
+
+    @staticmethod
+    def _in_zone(times: pl.DataFrame, zone: str, offsets: set[int | None]) -> pl.DataFrame:
+        def instant_of(wall: pl.Expr) -> pl.Expr:
+            local = wall.cast(pl.Datetime("us")).dt.replace_time_zone(zone, ambiguous="earliest", non_existent="null")
+            return local.dt.epoch("us")
+
+        wall, instant = pl.col("wall"), pl.col("instant")
+        frame = times.lazy().with_columns(instant=wall - pl.col("offset") * SECOND, local=wall)
+        if offsets - {None}:
+            local = instant.cast(pl.Datetime("us", "UTC")).dt.convert_time_zone(zone).dt.replace_time_zone(None)
+            frame = frame.with_columns(local=local.dt.epoch("us").fill_null(wall))
+        if None in offsets:
+            # A time in the hour that the clocks skip happened as they jumped, which keeps the order as written.
+            skipped = pl.when(instant.is_null()).then((wall // HOUR + 1) * HOUR)
+            frame = frame.with_columns(instant.fill_null(instant_of(wall)))
+            frame = frame.with_columns(instant.fill_null(instant_of(skipped) - HOUR // SECOND + wall % HOUR // SECOND))
+        return frame.select("instant", "local").collect(engine="streaming")
+
+
+def _time_column(batch: pl.DataFrame) -> pl.Series:
+    """The time, behind the date where it is only a time of day."""
+    if "time" not in batch.columns:
+        return batch["date"]
+    if "date" not in batch.columns or batch["time"].dtype.is_numeric() or batch["time"].dtype == pl.Datetime:
+        return batch["time"]
+    date, time = pl.lit(values.text(batch["date"])), pl.lit(values.text(batch["time"]))
+    joined = date.str.replace(r"[ T]00:00(:00(\.0+)?)?$", "") + " " + time
+    return pl.select(pl.when(time.str.contains(r"^\d{1,2}:")).then(joined).otherwise(time)).to_series()
+
+
+def _from_slots(batch: pl.DataFrame) -> pl.DataFrame:
+    """Day 0 counts as a Monday."""
+    day, slot = (pl.lit(values.whole_numbers(batch[role])) for role in ("day", "slot"))
+    valid = day.is_between(0, _MAX_DAY) & slot.is_between(0, SLOTS_PER_DAY - 1)
+    time = pl.when(valid).then(ORIGIN + (day * SLOTS_PER_DAY + slot) * (MINUTES_PER_SLOT * MINUTE))
+    return pl.select(instant=time, local=time)

@@ -1,0 +1,39 @@
+"""Rows parked on disk, so that memory does not grow with the input."""
+
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Self
+
+import polars as pl
+
+
+class Spill:
+    """Numbered groups of rows. The file has no name, so nothing is left behind even when the process is killed."""
+
+    def __init__(self, folder: Path) -> None:
+        self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115 (closed on exit)
+        self._pieces: dict[int, list[tuple[int, int]]] = {}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._file.close()
+
+    def add(self, group: int, rows: pl.DataFrame) -> None:
+        data = rows.rechunk().write_ipc_stream(None).getbuffer()
+        self._pieces.setdefault(group, []).append((self._file.seek(0, 2), len(data)))
+        self._file.write(data)
+
+    def __len__(self) -> int:
+        return len(self._pieces)
+
+    def __iter__(self) -> Iterator[pl.DataFrame]:
+        """Each group whole, in order."""
+        for _, pieces in sorted(self._pieces.items()):
+            yield pl.concat(self._read(*piece) for piece in pieces).rechunk()
+
+    def _read(self, start: int, size: int) -> pl.DataFrame:
+        self._file.seek(start)
+        return pl.read_ipc_stream(self._file.read(size))
