@@ -3,6 +3,8 @@
 import argparse
 from pathlib import Path
 
+from unimove_dist.shipped import SHIPPED
+
 
 def positive_int(text: str) -> int:
     if not text.isdecimal() or int(text) == 0:
@@ -33,3 +35,17 @@ def add_json(parser: argparse.ArgumentParser) -> None:
 
 def add_settings(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("settings", nargs="*", metavar="section.key=value", help="see docs/configuration.md")
+
+
+def add_model_and_engine(parser: argparse.ArgumentParser) -> None:
+    names = ", ".join(sorted(path.stem for path in (SHIPPED / "configs").glob("*.yaml")))
+    parser.add_argument("--config", default="small", metavar="NAME_OR_FILE", help=f"{names} or a file; default: small")
+    parser.add_argument(
+        "--deepspeed_config",
+        "--deepspeed-config",
+        type=Path,
+        default=SHIPPED / "ds.json",
+        metavar="FILE",
+        help="ZeRO, precision, clipping and accumulation; default: the shipped ds.json",
+    )
+    parser.add_argument("--deepspeed", action="store_true", help=argparse.SUPPRESS)  # customary, and always so here

@@ -5,11 +5,12 @@ import importlib
 import sys
 from collections.abc import Sequence
 
-COMMANDS = ("simulate", "prepare", "inspect")
+COMMANDS = ("simulate", "prepare", "inspect", "train", "evaluate")
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    arguments = list(sys.argv[1:] if argv is None else argv)
+    # The deepspeed launcher puts --local_rank first. The environment says the same.
+    arguments = [word for word in (sys.argv[1:] if argv is None else argv) if not word.startswith("--local_rank=")]
     parser = argparse.ArgumentParser(prog="unimove", description="Train one next-location model across many cities.")
     subparsers = parser.add_subparsers(metavar="COMMAND", required=True)
     commands = {}

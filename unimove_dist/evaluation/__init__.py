@@ -1,1 +1,1 @@
-"""Scoring a trained model."""
+"""Ranking every target against its whole city, and summing up."""

@@ -1,1 +1,1 @@
-"""Processes, the expert exchange and the engine. The only place that imports DeepSpeed."""
+"""Processes, collectives and the DeepSpeed engine. Nothing outside this package imports deepspeed."""

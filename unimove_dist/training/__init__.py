@@ -1,1 +1,1 @@
-"""The training loop and what it calls."""
+"""The training loop and what surrounds it."""

@@ -1,0 +1,43 @@
+"""Train a model, or resume a run."""
+
+import argparse
+import sys
+from pathlib import Path
+
+from unimove_dist.cli import arguments
+from unimove_dist.training.preemption import EXIT_PREEMPTED, StopRequest
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    arguments.add_model_and_engine(parser)
+    parser.add_argument("--data", metavar="DATA", help="a folder or URL of prepared cities; default: simulated ones")
+    parser.add_argument("--out", type=Path, metavar="RUN", help="resumed if it exists; default: runs/CONFIG-DATA")
+    parser.add_argument("--init-from", type=Path, metavar="RUN", help="start from this run's model and best weights")
+    arguments.add_settings(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    stop = StopRequest()
+    stop.listen()
+
+    from unimove_dist.config import load_config, parse_settings
+    from unimove_dist.parallel.deepspeed_file import read_deepspeed_file
+
+    base, settings = load_config(args.config), parse_settings(args.settings)
+    file = read_deepspeed_file(args.deepspeed_config)
+    # Before the slow imports, so that a mistyped key is reported at once.
+    timeout = base.updated(settings).parallel.timeout
+    out = args.out or Path("runs", f"{Path(args.config).stem}-{Path(args.data or 'simulated').absolute().name}")
+
+    from unimove_dist.parallel.world import join_world
+
+    with join_world(timeout) as world:
+        from unimove_dist.training.job import plan_job
+
+        job = plan_job(out, base, settings, file, world, args.data, args.init_from)
+
+        from unimove_dist.training.session import run_job
+
+        is_finished = run_job(job, world, stop)
+    if not is_finished:
+        sys.exit(EXIT_PREEMPTED)

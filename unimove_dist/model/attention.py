@@ -1,0 +1,78 @@
+"""Causal attention within each trajectory of a packed batch."""
+
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from unimove_dist.data.ragged import offsets_of, owners, ranges
+from unimove_dist.model.kernels import has_fused_kernels
+from unimove_dist.model.transfer import to_device
+
+_BUCKET_OVERHEAD = 96  # a further attention call costs about as much as this many padding tokens
+_MAX_FUSED_HEAD = 256
+
+
+class Packing:
+    """Where each trajectory's tokens lie."""
+
+    def __init__(self, lengths: np.ndarray, device: torch.device) -> None:
+        self._lengths, self._device = lengths, device
+        self.longest = int(lengths.max(initial=0))
+        self.offsets = to_device(offsets_of(lengths), device, np.int32)
+
+    @cached_property
+    def buckets(self) -> tuple[list[tuple[int, int]], Tensor, Tensor]:
+        """Trajectories of like length, padded: each bucket's shape, each slot's token and each token's slot."""
+        order = np.argsort(-self._lengths, kind="stable")
+        lengths, shapes, start = self._lengths[order], [], 0
+        while start < len(lengths):
+            padding = np.cumsum(lengths[start] - lengths[start:])
+            count = int(np.searchsorted(padding, _BUCKET_OVERHEAD, side="right"))
+            shapes.append((count, int(lengths[start])))
+            start += count
+        padded = np.concatenate([np.full(count, length) for count, length in shapes])
+        owner = owners(padded)
+        # Padding repeats the last token. It comes after the real ones, so causality hides it.
+        position = np.minimum(ranges(np.zeros_like(padded), padded), lengths[owner] - 1)
+        slot_token = offsets_of(self._lengths)[order][owner] + position
+        token_slot = ranges(offsets_of(padded)[np.argsort(order)], self._lengths)
+        return shapes, to_device(slot_token, self._device), to_device(token_slot, self._device)
+
+
+class Attention(nn.Module):
+    def __init__(self, width: int, heads: int) -> None:
+        super().__init__()
+        self.heads = heads
+        self.qkv = nn.Linear(width, 3 * width)
+        self.out = nn.Linear(width, width)
+
+    def forward(self, hidden: Tensor, packing: Packing) -> Tensor:
+        qkv = self.qkv(hidden).view(len(hidden), 3, self.heads, hidden.shape[1] // self.heads)
+        if len(hidden) == 0:
+            mixed = qkv[:, 0]
+        elif has_fused_kernels(qkv) and qkv.shape[-1] <= _MAX_FUSED_HEAD:
+            mixed = _attend_fused(qkv, packing)
+        else:
+            mixed = _attend_in_buckets(qkv, packing)
+        return self.out(mixed.flatten(1))
+
+
+def _attend_fused(qkv: Tensor, packing: Packing) -> Tensor:
+    from torch.nn.attention.varlen import varlen_attn
+
+    query, key, value = qkv.unbind(1)
+    offsets, longest = packing.offsets, packing.longest
+    return varlen_attn(query, key, value, offsets, offsets, longest, longest, window_size=(-1, 0))  # type: ignore[return-value]
+
+
+def _attend_in_buckets(qkv: Tensor, packing: Packing) -> Tensor:
+    shapes, slot_token, token_slot = packing.buckets
+    padded = qkv.index_select(0, slot_token).split([count * length for count, length in shapes])
+    mixed = []
+    for bucket, shape in zip(padded, shapes, strict=True):
+        query, key, value = (part.transpose(1, 2) for part in bucket.unflatten(0, shape).unbind(2))
+        mixed.append(F.scaled_dot_product_attention(query, key, value, is_causal=True).transpose(1, 2).flatten(0, 1))
+    return torch.cat(mixed).index_select(0, token_slot)

@@ -1,0 +1,80 @@
+"""Feed-forward experts with stacked weights, so that each has a gradient in every step even without rows."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from unimove_dist.model.kernels import compute_dtype, has_fused_kernels
+
+
+class Experts(nn.Module):
+    """The experts numbered `held`, of all that the layer has."""
+
+    def __init__(self, width: int, held: range) -> None:
+        super().__init__()
+        self.held = held
+        self.up_weight = nn.Parameter(torch.empty(len(held), 4 * width, width))
+        self.up_bias = nn.Parameter(torch.empty(len(held), 4 * width))
+        self.down_weight = nn.Parameter(torch.empty(len(held), width, 4 * width))
+        self.down_bias = nn.Parameter(torch.empty(len(held), width))
+
+    def forward(self, rows: Tensor, counts: Tensor) -> Tensor:
+        """`rows` are sorted by expert, and `counts` says how many each has."""
+        dtype = compute_dtype(rows)
+        rows = rows.to(dtype)
+        weights = [tensor.to(dtype) for tensor in (self.up_weight, self.up_bias, self.down_weight, self.down_bias)]
+        if has_fused_kernels(rows):
+            return run_grouped(rows, counts, *weights)
+        return _ExpertLoop.apply(rows, counts.tolist(), *weights)
+
+
+def run_grouped(rows: Tensor, counts: Tensor, *weights: Tensor) -> Tensor:
+    """All experts in one kernel for each matrix, with no wait for the host."""
+    ends = counts.cumsum(0, dtype=torch.int32)
+    index = torch.arange(len(rows), device=rows.device)[:, None]
+    membership = ((index < ends) & (index >= ends - counts)).to(rows.dtype)
+
+    def linear(values: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+        weight = weight.transpose(1, 2)
+        if weight.requires_grad:
+            # Some backends leave the gradient of an empty group undefined.
+            weight.register_hook(lambda gradient: torch.where(counts[:, None, None] > 0, gradient, 0))
+        return torch.addmm(F.grouped_mm(values, weight, offs=ends), membership, bias)
+
+    return linear(F.gelu(linear(rows, *weights[:2]), approximate="tanh"), *weights[2:])
+
+
+class _ExpertLoop(torch.autograd.Function):
+    """One expert after another, written by hand so that outputs and gradients land in place and are never stacked."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, rows: Tensor, counts: list[int], up: Tensor, up_bias: Tensor, down: Tensor, down_bias: Tensor
+    ) -> Tensor:
+        output, saved = torch.empty_like(rows), []
+        for expert, (given, result) in enumerate(zip(rows.split(counts), output.split(counts), strict=True)):
+            inner = torch.addmm(up_bias[expert], given, up[expert].T)
+            active = F.gelu(inner, approximate="tanh")
+            torch.addmm(down_bias[expert], active, down[expert].T, out=result)
+            saved += [inner, active]
+        ctx.counts = counts
+        ctx.save_for_backward(rows, up, down, *saved)
+        return output
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        rows, up, down, *saved = ctx.saved_tensors
+        d_rows, d_up, d_down = torch.empty_like(rows), torch.empty_like(up), torch.empty_like(down)
+        d_up_bias, d_down_bias = up.new_empty(up.shape[:2]), down.new_empty(down.shape[:2])
+        parts = zip(*(tensor.split(ctx.counts) for tensor in (rows, d_rows, gradient.contiguous())), strict=True)
+        for expert, (given, d_given, d_result) in enumerate(parts):
+            inner, active = saved[2 * expert : 2 * expert + 2]
+            torch.mm(d_result.T, active, out=d_down[expert])
+            torch.sum(d_result, 0, out=d_down_bias[expert])
+            d_inner = torch.ops.aten.gelu_backward(d_result @ down[expert], inner, approximate="tanh")
+            torch.mm(d_inner.T, given, out=d_up[expert])
+            torch.sum(d_inner, 0, out=d_up_bias[expert])
+            torch.mm(d_inner, up[expert], out=d_given)
+        return d_rows, None, d_up, d_up_bias, d_down, d_down_bias

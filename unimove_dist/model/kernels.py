@@ -1,0 +1,30 @@
+"""Which arithmetic the hardware and the precision allow."""
+
+import torch
+from torch import Tensor
+
+
+def compute_dtype(tensor: Tensor) -> torch.dtype:
+    """What a matrix product of this tensor runs in, autocast included."""
+    device = tensor.device.type
+    return torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else tensor.dtype
+
+
+def without_autocast(tensor: Tensor) -> torch.autocast:
+    return torch.autocast(tensor.device.type, enabled=False)
+
+
+def has_fused_kernels(tensor: Tensor) -> bool:
+    """Grouped products and variable-length attention need bf16 on an Ampere or later GPU, and aligned rows."""
+    return (
+        tensor.is_cuda
+        and tensor.dtype == torch.bfloat16
+        and tensor.numel() > 0
+        and tensor.shape[-1] % 8 == 0
+        and torch.cuda.get_device_capability(tensor.device)[0] >= 8
+    )
+
+
+def chunk_rows(row_size: int, device: torch.device, cpu_elements: int) -> int:
+    """How many rows to work on at once: enough to fill a GPU, or few enough for a CPU's cache."""
+    return max(cpu_elements * (64 if device.type == "cuda" else 1) // max(row_size, 1), 1)

@@ -1,0 +1,97 @@
+"""A model's output: a distribution over each target's city, held in factors.
+
+With a shortlist there are two levels. One softmax covers its slots, and its last slot's probability is shared among
+all other locations by the towers. Training then needs the whole city only for targets that are off the shortlist.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from unimove_dist.data.timelines import MINUTES_PER_SLOT
+from unimove_dist.model.atlas import log_distance, squared_km
+from unimove_dist.model.heads import NUM_GAPS
+from unimove_dist.model.inputs import CitySpan, Inputs
+from unimove_dist.model.location_tower import FoldedTower
+from unimove_dist.model.logits import RULED_OUT, CityLogits
+from unimove_dist.model.shortlist import Shortlist
+
+
+@dataclass(frozen=True)
+class Prediction:
+    inputs: Inputs
+    tower: FoldedTower
+    intent: Tensor  # [Q, location width]
+    expert_probability: Tensor  # [layers, E] summed over tokens
+    chosen_experts: Tensor  # [layers, T, top_k]
+    shortlist: Shortlist | None = None
+    slots: Tensor | None = None  # [Q, S] logits
+    planes: Tensor | None = None  # [Q, planes] weights
+    gaps: Tensor | None = None  # [Q, NUM_GAPS] logits
+
+    def location_loss(self, span: CitySpan) -> Tensor:
+        """Summed over one city's targets. Those outside its candidates add nothing."""
+        target = self.inputs.target[span.targets]
+        features = self.inputs.atlas.features[self.inputs.atlas.candidates(span.city)]
+        if self.shortlist is None:
+            return CityLogits(*self.tower.factor(self.intent[span.targets], features)).cross_entropy(target)
+        keys = self.tower.embed(features)
+        locations, slot_logs = self._score_slots(span, keys)
+        matches = (locations == target[:, None]) & (locations >= 0)
+        matches[:, -1] = ~matches.any(1) & (target >= 0)
+        off_list = matches[:, -1].nonzero()[:, 0]
+        others = self._score_others(span, keys, locations, off_list).cross_entropy(target[off_list])
+        return others - (slot_logs * matches).sum()
+
+    def time_loss(self) -> Tensor:
+        """Summed over all targets."""
+        if self.gaps is None:
+            return self.expert_probability.new_zeros(())
+        visit, minute = self.inputs.visit[self.inputs.scored], self.inputs.minute
+        gap = minute[visit + 1] // MINUTES_PER_SLOT - minute[visit] // MINUTES_PER_SLOT
+        return F.cross_entropy(self.gaps, gap.clamp(0, NUM_GAPS - 1), reduction="sum")
+
+    def log_probabilities(self, span: CitySpan, keys: Tensor) -> Iterator[tuple[slice, Tensor]]:
+        """Chunks of one city's targets, counted from its first, with [q, N]. `keys` is `location_embeddings`."""
+        if self.shortlist is None:
+            for rows, logs, _ in CityLogits(self.intent[span.targets], keys).chunks():
+                yield rows, logs
+            return
+        locations, slot_logs = self._score_slots(span, keys)
+        everyone = torch.arange(len(locations), device=keys.device)
+        listed = slot_logs.masked_fill(locations < 0, -torch.inf)
+        for rows, logs, _ in self._score_others(span, keys, locations, everyone).chunks():
+            logs += slot_logs[rows, -1:]
+            yield rows, logs.scatter_reduce_(1, locations[rows].clamp(min=0), listed[rows], "amax")
+
+    def location_embeddings(self, city: int) -> Tensor:
+        return self.tower.embed(self.inputs.atlas.features[self.inputs.atlas.candidates(city)])
+
+    def _score_slots(self, span: CitySpan, keys: Tensor) -> tuple[Tensor, Tensor]:
+        """Each slot's location in the city, or -1, and its log-probability."""
+        assert self.shortlist is not None and self.slots is not None
+        locations = (self.shortlist.rows[span.targets] - self.inputs.atlas.candidates(span.city).start).clamp(min=-1)
+        is_open = locations >= 0
+        affinity = (F.embedding(locations.clamp(min=0), keys) * self.intent[span.targets, None]).sum(2) * is_open
+        is_open = torch.cat([is_open[:, :-1], is_open.sum(1, keepdim=True) < len(keys)], 1)
+        return locations, (self.slots[span.targets] + affinity).masked_fill(~is_open, RULED_OUT).log_softmax(1)
+
+    def _score_others(self, span: CitySpan, keys: Tensor, listed: Tensor, chosen: Tensor) -> CityLogits:
+        """For the `chosen` targets of the span: distance from here, distance from the anchor and popularity count."""
+        assert self.shortlist is not None and self.planes is not None
+        inputs, atlas, targets = self.inputs, self.inputs.atlas, chosen + span.targets.start
+        candidates, tokens = atlas.candidates(span.city), inputs.scored[targets]
+        origins = atlas.km[:, torch.stack([inputs.row[inputs.visit[tokens]], self.shortlist.anchor[targets]]), None]
+        trajectories, trajectory = inputs.trajectory[tokens].unique_consecutive(return_inverse=True)
+        everywhere = torch.arange(candidates.start, candidates.stop, device=keys.device)
+
+        def planes(rows: slice) -> list[Tensor]:
+            first, last = trajectory[rows][[0, -1]].tolist()
+            popularity = inputs.other_visitors(trajectories[first : last + 1, None], everywhere)
+            distances = log_distance(squared_km(origins[:, :, rows], atlas.km[:, candidates]))
+            return [*distances, popularity[trajectory[rows] - first]]
+
+        return CityLogits(self.intent[targets], keys, self.planes[targets], planes, listed[chosen])

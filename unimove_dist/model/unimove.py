@@ -1,0 +1,93 @@
+"""The whole model. `paper` and the default are two configurations of it."""
+
+import zlib
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from unimove_dist.config import ModelConfig
+from unimove_dist.data.timelines import MINUTES_PER_SLOT, SLOTS_PER_DAY
+from unimove_dist.model import randomness
+from unimove_dist.model.atlas import feature_sizes
+from unimove_dist.model.experts import Experts
+from unimove_dist.model.heads import Heads
+from unimove_dist.model.inputs import Inputs
+from unimove_dist.model.kernels import compute_dtype, without_autocast
+from unimove_dist.model.location_tower import FoldedTower, LocationTower
+from unimove_dist.model.moe import LocalExchange, MakeExchange
+from unimove_dist.model.prediction import Prediction
+from unimove_dist.model.shortlist import draw_up_shortlist
+from unimove_dist.model.trajectory_tower import Block, Blocks, VisitEmbedding
+
+_INIT_DEVIATION = 0.02
+
+
+class UniMove(nn.Module):
+    """Call `initialise` or load weights before use.
+
+    The embedding, each block, the heads and the location tower run once in every forward pass, whatever the batch
+    holds, and are the only users of parameters. ZeRO needs that: it pairs up the ranks' gradients by their order.
+    """
+
+    def __init__(self, config: ModelConfig, num_categories: int, make_exchange: MakeExchange = LocalExchange) -> None:
+        super().__init__()
+        self.config = config
+        sizes = feature_sizes(config, num_categories)
+        self.embedding = VisitEmbedding(config, sizes)
+        self.blocks = Blocks(Block(config, make_exchange) for _ in range(config.layers))
+        self.heads = Heads(config)
+        self.location_tower = LocationTower(sizes, config.location_width or config.width, config.cross)
+
+    def forward(self, inputs: Inputs, feature_dropout: float = 0, recompute: bool = False) -> Prediction:
+        config, scored = self.config, inputs.scored
+        # A trajectory may lose its POIs or its popularity, as in a city that has none.
+        has_pois, has_popularity = (randomness.uniform(inputs.key, 2) >= feature_dropout).float()[inputs.trajectory].T
+        has_popularity = has_popularity * ("popularity" not in config.without)
+        hidden = self.embedding(inputs, has_pois, has_popularity)
+        hidden, probability, chosen = self.blocks(hidden, inputs.packing, self._router_noise(inputs), recompute)
+        shortlist = None
+        if config.shortlist:
+            dtype = compute_dtype(hidden)
+            with without_autocast(hidden):
+                shortlist = draw_up_shortlist(inputs, has_pois[scored], has_popularity[scored], config.without, dtype)
+        slot = inputs.minute[inputs.visit[scored]] // MINUTES_PER_SLOT % SLOTS_PER_DAY
+        parts = self.heads(hidden.index_select(0, scored), shortlist, slot)
+        parts["intent"] = parts["intent"] * has_pois[scored, None].to(parts["intent"].dtype)
+        if shortlist is not None:
+            kept = torch.ones_like(has_popularity) * ("distance" not in config.without)
+            parts["planes"] = parts["planes"] * torch.stack([kept, kept, has_popularity], 1)[scored]
+        tower = FoldedTower(*self.location_tower())
+        return Prediction(
+            inputs, tower, expert_probability=probability, chosen_experts=chosen, shortlist=shortlist, **parts
+        )
+
+    def _router_noise(self, inputs: Inputs) -> Tensor | None:
+        if not (self.training and self.config.moe):
+            return None
+        shape = (self.config.layers, self.config.experts)
+        keys = randomness.derive(inputs.key[inputs.trajectory], inputs.position)
+        return randomness.normal(keys, shape[0] * shape[1]).unflatten(1, shape)
+
+    def held_parameters(self) -> Iterator[tuple[str, nn.Parameter, range | None]]:
+        """Each parameter, and for stacked experts which of them it holds."""
+        for prefix, module in self.named_modules():
+            for name, parameter in module.named_parameters(prefix, recurse=False):
+                yield name, parameter, module.held if isinstance(module, Experts) else None
+
+    @torch.no_grad()
+    def initialise(self, seed: int) -> None:
+        """Each tensor and each expert has its own seed, so the result does not depend on which rank holds it."""
+        for name, parameter, held in self.held_parameters():
+            if name.endswith("bias"):
+                parameter.zero_()
+            elif name.endswith("norm.weight"):
+                parameter.fill_(1)
+            else:
+                # The scorer has no norms and no residual path, so it needs weights that keep the signal's size.
+                is_scorer = ".scorer." in name and ".steer." not in name
+                deviation = parameter.shape[-1] ** -0.5 if is_scorer else _INIT_DEVIATION
+                for expert, values in zip(held or [0], parameter if held else [parameter], strict=True):
+                    state = np.random.SeedSequence([seed, zlib.crc32(name.encode()), expert]).generate_state(1)
+                    values.normal_(0, deviation, generator=torch.Generator().manual_seed(int(state[0])))

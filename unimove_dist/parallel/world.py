@@ -1,0 +1,125 @@
+"""The ranks of a job, and how they agree. One process is a world of one."""
+
+import ctypes
+import faulthandler
+import json
+import os
+import platform
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from typing import Any
+
+import numpy as np
+import torch
+import torch.distributed as dist
+
+from unimove_dist.errors import UserError
+from unimove_dist.parallel.launch import Placement, find_placement
+
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
+_MIN_START_SECONDS = 120  # ranks on a cold file system can start far apart
+
+
+class World:
+    def __init__(self, placement: Placement, device: torch.device, timeout: float) -> None:
+        self.rank, self.size, self.device, self.timeout = placement.rank, placement.size, device, timeout
+
+    @property
+    def is_main(self) -> bool:
+        return self.rank == 0
+
+    def say(self, message: str) -> None:
+        if self.is_main:
+            print(message, file=sys.stderr, flush=True)
+
+    def beat(self, at_least: float = 0) -> None:
+        """Report progress. A rank that reports none for `timeout` seconds prints where it is stuck, and exits."""
+        faulthandler.dump_traceback_later(max(self.timeout, at_least), exit=True, file=sys.__stderr__ or 2)
+
+    def sum(self, values: Any) -> np.ndarray:
+        """Add an array, a tensor or a list of numbers over ranks, in float64."""
+        tensor = torch.as_tensor(values, dtype=torch.float64)
+        if self.size > 1:
+            tensor = tensor.to(self.device, copy=True)
+            dist.all_reduce(tensor)
+        return tensor.cpu().numpy()
+
+    def gather(self, value: Any) -> list[Any]:
+        """Every rank's value, sent as JSON."""
+        text = json.dumps(value).encode()
+        if self.size == 1:
+            return [json.loads(text)]
+        longest = int(self.sum(len(text) * (np.arange(self.size) == self.rank)).max())
+        mine = torch.frombuffer(bytearray(text.ljust(longest)), dtype=torch.uint8).to(self.device)
+        everyone = [torch.empty_like(mine) for _ in range(self.size)]
+        dist.all_gather(everyone, mine)
+        return [json.loads(part.cpu().numpy().tobytes()) for part in everyone]
+
+    @contextmanager
+    def together(self) -> Iterator[None]:
+        """Wait for all ranks at the end of a block without collectives. If it failed on any, it fails on all."""
+        problem = None
+        try:
+            yield
+        except (UserError, OSError) as error:
+            problem = str(error)
+        if self.sum(problem is not None):
+            raise UserError(next(message for message in self.gather(problem) if message is not None))
+
+
+@contextmanager
+def join_world(timeout: float) -> Iterator[World]:
+    placement = find_placement()
+    device = _claim_device(placement)
+    # DeepSpeed reads these, and takes LOCAL_RANK for the number of the device.
+    os.environ.update(RANK=str(placement.rank), WORLD_SIZE=str(placement.size), LOCAL_RANK=str(device.index or 0))
+    start_seconds = max(timeout, _MIN_START_SECONDS)
+    dist.init_process_group(
+        "nccl" if device.type == "cuda" else "gloo",
+        store=dist.HashStore() if placement.size == 1 else None,
+        rank=placement.rank,
+        world_size=placement.size,
+        timeout=timedelta(seconds=start_seconds),
+        device_id=device if device.type == "cuda" else None,
+    )
+    world = World(placement, device, timeout)
+    world.beat(start_seconds)
+    try:
+        yield world
+    except UserError:
+        dist.destroy_process_group()
+        raise
+    else:  # after any other error a peer may be gone, and closing the group could hang
+        dist.destroy_process_group()
+    finally:
+        faulthandler.cancel_dump_traceback_later()
+
+
+def _claim_device(placement: Placement) -> torch.device:
+    if torch.cuda.is_available() and os.environ.get("DS_ACCELERATOR") != "cpu":
+        # A task that SLURM shows only its own GPU calls it 0.
+        device = torch.device("cuda", placement.local_rank % torch.cuda.device_count())
+        torch.cuda.set_device(device)
+        return device
+    os.environ["DS_ACCELERATOR"] = "cpu"
+    if "OMP_NUM_THREADS" not in os.environ:
+        cores = len(os.sched_getaffinity(0))
+        is_shared = cores == os.cpu_count() or "SLURM_STEP_ID" not in os.environ
+        torch.set_num_threads(
+            min(max(cores // placement.local_size if is_shared else cores, 1), torch.get_num_threads())
+        )
+        os.environ["OMP_NUM_THREADS"] = str(torch.get_num_threads())  # or accelerate would choose again
+    if platform.libc_ver()[0] == "glibc":
+        # Keep freed memory: otherwise every large tensor of every step faults its pages in again.
+        ctypes.CDLL(None).mallopt(_M_MMAP_MAX, 0)
+        ctypes.CDLL(None).mallopt(_M_TRIM_THRESHOLD, -1)
+    return torch.device("cpu")
+
+
+def has_bf16(device: torch.device) -> bool:
+    """Whether bf16 products run in hardware. Emulated, they are slower than fp32."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()

@@ -1,0 +1,40 @@
+"""Writes that survive a kill or a power cut, and reads that check a format version."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+from unimove_dist.errors import UserError
+
+
+class DamagedError(UserError):
+    """A stored file is missing or is not what was written."""
+
+
+def sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def replace_text(path: Path, text: str) -> None:
+    """Readers see the old file or the new one, whole."""
+    draft = path.with_name(f".{path.name}.draft")
+    draft.write_text(text, encoding="utf-8")
+    sync(draft)
+    draft.replace(path)
+    sync(path.parent)
+
+
+def read_versioned(path: Path, version: int) -> dict[str, Any]:
+    try:
+        fields = json.loads(path.read_bytes())
+        found = int(fields["format"])
+    except (FileNotFoundError, ValueError, KeyError, TypeError):
+        raise DamagedError(f"{path} is missing or damaged") from None
+    if found != version:
+        raise UserError(f"{path} has format {found}, and this release reads format {version}. Upgrade unimove_dist.")
+    return fields

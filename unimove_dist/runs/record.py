@@ -1,0 +1,68 @@
+"""`RUN/run.json`: what a run is pinned to."""
+
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from unimove_dist.config import Config
+from unimove_dist.data.manifest import Record
+from unimove_dist.errors import UserError, describe_invalid
+from unimove_dist.parallel.deepspeed_file import Precision
+from unimove_dist.runs.files import read_versioned, replace_text
+
+RUN_FORMAT = 1
+RECORD_FILE = "run.json"
+
+# These change when things happen or where, and leave the model and its data as they are.
+_FREE_ON_RESUME = (
+    "parallel.",
+    "train.steps",
+    "train.epochs",
+    "train.activation_checkpointing",
+    "train.deterministic",
+    "train.log_every",
+    "train.validate_every",
+    "train.patience",
+    "train.checkpoint_",
+    "train.keep_checkpoints",
+    "train.max_skipped_steps",
+)
+
+
+class RunRecord(Record):
+    format: int = RUN_FORMAT
+    config: Config
+    data: str
+    cities: dict[str, str]  # each manifest's hash
+    categories: tuple[str, ...]
+    precision: Precision
+
+    @classmethod
+    def read(cls, run: Path) -> "RunRecord":
+        if not (run / RECORD_FILE).is_file():
+            raise UserError(f"{run} is not a run: it has no {RECORD_FILE}. Give the --out folder of `unimove train`.")
+        try:
+            return cls.model_validate(read_versioned(run / RECORD_FILE, RUN_FORMAT))
+        except ValidationError as error:
+            raise UserError(f"{run / RECORD_FILE} is not valid: {describe_invalid(error)}.") from None
+
+    def write(self, run: Path) -> None:
+        replace_text(run / RECORD_FILE, self.model_dump_json(indent=1))
+
+    def check_continues(self, earlier: "RunRecord", run: Path) -> None:
+        before, now = earlier._pinned(), self._pinned()
+        changes = [
+            f"{key} was {before.get(key)} and is now {now.get(key)}"
+            for key in sorted(before | now)
+            if before.get(key) != now.get(key)
+        ]
+        if changes:
+            raise UserError(
+                f"{run} cannot resume with other settings or data: {'; '.join(changes)}. "
+                "Repeat its command, or choose another --out (with --init-from to start from its weights)."
+            )
+
+    def _pinned(self) -> dict[str, object]:
+        settings = {key: value for key, value in self.config.settings().items() if not key.startswith(_FREE_ON_RESUME)}
+        hashes = {f"the hash of city {name}": digest[:16] for name, digest in self.cities.items()}
+        return settings | hashes | {"the precision": self.precision}

@@ -1,0 +1,22 @@
+"""Reading the next steps while this one runs."""
+
+from collections import deque
+from collections.abc import Callable, Generator, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
+
+Item = TypeVar("Item")
+
+_AHEAD = 2
+
+
+def prefetch(read: Callable[[int], Item], steps: Iterable[int]) -> Generator[Item, None, None]:
+    """An error in `read` is raised at its own step."""
+    with ThreadPoolExecutor(1, "prefetch") as pool:
+        pending: deque[Future[Item]] = deque()
+        for step in steps:
+            pending.append(pool.submit(read, step))
+            if len(pending) > _AHEAD:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
