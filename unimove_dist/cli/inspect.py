@@ -2,25 +2,36 @@
 
 import argparse
 import json
+from collections.abc import Iterator
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from unimove_dist.cli import arguments
 
 if TYPE_CHECKING:
     from unimove_dist.data.city import City
+    from unimove_dist.data.manifest import Manifest
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("data", metavar="DATA")
+    parser.add_argument("--city", action="append", default=[], metavar="NAME", help="only this city; may be repeated")
+    parser.add_argument(
+        "--plot", type=Path, metavar="FILE", help="draw each city's map and daily rhythm: .png, .svg or .pdf"
+    )
     arguments.add_json(parser)
 
 
 def run(args: argparse.Namespace) -> None:
     from unimove_dist.data.city import open_cities
 
-    cities = open_cities(args.data)
+    cities = open_cities(args.data, args.city)
     for city in cities:
         city.verify()
+    if args.plot:
+        from unimove_dist.cli.city_plot import plot_cities
+
+        plot_cities(cities, args.plot)
     if args.json:
         print(json.dumps({"cities": {city.name: summarise(city) for city in cities}}, indent=2))
     else:
@@ -36,6 +47,7 @@ def summarise(city: "City") -> dict[str, Any]:
         "approximate_distances": manifest.approximate_distances,
         "dropped": manifest.dropped,
         "splits": {split: manifest.totals(split) for split in manifest.splits},
+        "source": manifest.source,
     }
 
 
@@ -53,7 +65,38 @@ def print_cities(cities: "list[City]") -> None:
     ]
     print_table(["city", "split", "locations", "users", "trajectories", "visits", "targets"], rows, text_columns=2)
     for city in cities:
-        for reason, count in city.manifest.dropped.items():
-            print(f"{city.name}: {count:,} rows not in a trajectory: {reason}")
-        if city.manifest.approximate_distances:
-            print(f"{city.name}: distances are approximate, since its cells are not on an axis-aligned grid")
+        for note in (*_account(city.manifest), *_notes(city.manifest)):
+            print(f"{city.name}: {note}")
+
+
+def _account(manifest: "Manifest") -> Iterator[str]:
+    from unimove_dist.data.prepare import ledger
+
+    explanations = {
+        ledger.MERGED: " (expected: they repeat a place, and count as one stay)",
+        ledger.WINDOW_TOO_SHORT: " (expected: they remain as history for their users' trajectories)",
+        ledger.NO_TARGET: " (they remain as history)",
+    }
+    kept = sum(manifest.totals(split)["visits"] for split in manifest.splits)
+    yield f"{kept + sum(manifest.dropped.values()):,} rows, of which {kept:,} are visits in trajectories"
+    for reason, count in manifest.dropped.items():
+        yield f"  {count:,} {reason}{explanations.get(reason, '')}"
+    if "window_days" in manifest.source and manifest.dropped.get(ledger.WINDOW_TOO_SHORT, 0) > kept / 2:
+        yield f"the visits are sparse: a longer window keeps more, as in --window-days {4 * manifest.source['window_days']}"
+
+
+def _notes(manifest: "Manifest") -> Iterator[str]:
+    if pois := manifest.source.get("pois"):
+        left_out = {**pois["dropped"], "near no location": pois["near_no_location"]}
+        yield f"{pois['counted']:,} POIs" + "".join(f"; {n:,} {reason}" for reason, n in left_out.items() if n)
+        if pois["unmapped"]:
+            commonest = ", ".join(
+                f"{label[:60]!r} ({n:,})" for label, n in list(pois["commonest_unmapped"].items())[:5]
+            )
+            yield f"{pois['unmapped']:,} POIs are unmapped and count as 'other': {commonest}. Add them with --category-map"
+    if manifest.source.get("projection") and not manifest.source["timezone"]:
+        yield "no --timezone was given, so times were taken as local. Check the daily rhythm with `inspect --plot`"
+    if not manifest.splits["train"]:
+        yield "no training trajectories: it can be evaluated and predicted (zero-shot), but not trained on"
+    if manifest.approximate_distances:
+        yield "distances are approximate, since its cells are not on an axis-aligned grid"

@@ -11,6 +11,11 @@ from unimove_dist.data.manifest import MANIFEST_FILE
 from unimove_dist.errors import UserError
 
 
+def check_city_name(name: str) -> None:
+    if not re.fullmatch(r"\w[\w .-]{0,99}", name) or name != name.strip():
+        raise UserError(f"{name!r} cannot name a city. Use up to 100 letters, digits, spaces, '_', '-' and '.'.")
+
+
 @contextmanager
 def staged_cities(data: Path, names: Sequence[str], overwrite: bool = False) -> Iterator[dict[str, Path]]:
     """Yield an empty folder for each city, and move them into `data` when the block ends well.
@@ -18,8 +23,7 @@ def staged_cities(data: Path, names: Sequence[str], overwrite: bool = False) -> 
     Other cities are left alone, so several processes can add to one `data` at once.
     """
     for name in names:
-        if not re.fullmatch(r"\w[\w .-]{0,99}", name) or name != name.strip():
-            raise UserError(f"{name!r} cannot name a city. Use up to 100 letters, digits, spaces, '_', '-' and '.'.")
+        check_city_name(name)
         if (data / name).exists() and not (data / name / MANIFEST_FILE).is_file():
             raise UserError(f"{data / name} exists and is not a prepared city. Move it, or choose another --out.")
     created = [folder for folder in (data, *data.parents) if not folder.exists()]
