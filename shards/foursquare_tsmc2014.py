@@ -1,4 +1,4 @@
-"""Foursquare's New York and Tokyo check-ins (Yang et al., IEEE TSMC 2015), from dataset_TSMC2014_NYC.txt and _TKY.txt."""
+"""Foursquare's New York and Tokyo check-ins (Yang et al., IEEE TSMC 2015), from the TSMC2014 download."""
 
 import argparse
 from pathlib import Path

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import matplotlib
 import numpy as np
@@ -46,7 +47,12 @@ def _draw_map(axes: Axes, city: City) -> None:
     kilometres, visitors = city.locations.metres[:count] / 1000, city.locations.visitors[:count]
     axes.set(title=f"{city.name}: {count:,} locations", xlabel="km east", ylabel="km north")
     axes.set_aspect("equal", adjustable="datalim")
-    style = {"s": float(np.clip(20_000 / count, 0.5, 12)), "marker": "s", "linewidths": 0, "rasterized": True}
+    style: dict[str, Any] = {
+        "s": float(np.clip(20_000 / count, 0.5, 12)),
+        "marker": "s",
+        "linewidths": 0,
+        "rasterized": True,
+    }
     axes.scatter(*kilometres.T, color="0.85", **style)
     visited = np.argsort(visitors, kind="stable")[np.count_nonzero(visitors == 0) :]
     if len(visited):

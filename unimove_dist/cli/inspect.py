@@ -82,7 +82,7 @@ def _account(manifest: "Manifest") -> Iterator[str]:
     for reason, count in manifest.dropped.items():
         yield f"  {count:,} {reason}{explanations.get(reason, '')}"
     if "window_days" in manifest.source and manifest.dropped.get(ledger.WINDOW_TOO_SHORT, 0) > kept / 2:
-        yield f"the visits are sparse: a longer window keeps more, as in --window-days {4 * manifest.source['window_days']}"
+        yield f"sparse visits: a longer window keeps more, as in --window-days {4 * manifest.source['window_days']}"
 
 
 def _notes(manifest: "Manifest") -> Iterator[str]:
@@ -93,7 +93,7 @@ def _notes(manifest: "Manifest") -> Iterator[str]:
             commonest = ", ".join(
                 f"{label[:60]!r} ({n:,})" for label, n in list(pois["commonest_unmapped"].items())[:5]
             )
-            yield f"{pois['unmapped']:,} POIs are unmapped and count as 'other': {commonest}. Add them with --category-map"
+            yield f"{pois['unmapped']:,} unmapped POIs count as 'other': {commonest}. See --category-map"
     if manifest.source.get("projection") and not manifest.source["timezone"]:
         yield "no --timezone was given, so times were taken as local. Check the daily rhythm with `inspect --plot`"
     if not manifest.splits["train"]:

@@ -186,7 +186,7 @@ def _timelines(
 
 def _minutes(slot_of_week: np.ndarray, user_offsets: np.ndarray) -> np.ndarray:
     """The format has no dates, so each gap is the shortest that fits the weekdays."""
-    weeks = np.cumsum(np.diff(slot_of_week, prepend=0) < 0)
+    weeks = offsets_of(np.diff(slot_of_week, prepend=0) < 0)[1:]
     weeks -= np.repeat(weeks[user_offsets[:-1]], np.diff(user_offsets))
     return (weeks * SLOTS_PER_WEEK + slot_of_week) * MINUTES_PER_SLOT
 

@@ -13,8 +13,8 @@ def cut_windows(
 ) -> np.ndarray:
     """The `Timelines.trajectories` of visits sorted by user and time.
 
-    A window opens every `stride` days from each user's first day. Where windows overlap, a visit is a target only in the
-    first that holds it. With `min_visits=None`, every window that adds a visit is returned, even one without a target.
+    A window opens every `stride` days from each user's first day. Where windows overlap, a visit is a target only in
+    the first that holds it. With `min_visits=None`, any window that adds a visit is kept, even one without a target.
     """
     stride = stride or days
     user_starts = run_starts(user)

@@ -67,7 +67,7 @@ class Intake:
         self._user_rows = user_rows
         if user_rows.max() > MAX_USER_ROWS:
             raise UserError(
-                f"One user has more rows than the limit of {MAX_USER_ROWS:,}. Check the column with --columns user=COLUMN."
+                f"One user is past the limit of {MAX_USER_ROWS:,} rows. Check the column with --columns user=COLUMN."
             )
         if self.split_by == "time":
             step = pl.col("instant") // _TIME_SPLIT_STEP * _TIME_SPLIT_STEP

@@ -82,7 +82,7 @@ class _Job:
             with intake.chunks as chunks:
                 self._refuse_empty_area(bool(chunks))
                 self.area = self.area or self._find_area(chunks)
-                grid = Grid(self.options.cell_size, self.area and Projection(self.area.centre))
+                grid = Grid(self.options.cell_size, Projection(self.area.centre) if self.area else None)
                 survey = self._clean(chunks, grid, visits)
             places, pois = self._locate(survey, intake, grid)
             writer = CityWriter(folder, len(places.keys))

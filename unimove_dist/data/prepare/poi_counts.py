@@ -31,7 +31,7 @@ def count_pois(pois: pl.DataFrame, num_locations: int, mapping: CategoryMap) -> 
     unmapped = labels.filter(pl.col("common").is_null()).sort(-pl.col("count"), "label")
     report = {
         "counted": int(labels["count"].sum()),
-        "near_no_location": int(pois["count"].sum() - labels["count"].sum()),
+        "near_no_location": int(pois.filter(pl.col("row").is_null())["count"].sum()),
         "unmapped": int(unmapped["count"].sum()),
         "commonest_unmapped": dict(unmapped.select("label", "count").head(_REPORTED_LABELS).iter_rows()),
     }

@@ -8,7 +8,7 @@ from unimove_dist.data.prepare.columns import OSM_KEYS, POI_LABELS, POI_NAMES, R
 from unimove_dist.data.prepare.geography import Area
 from unimove_dist.data.prepare.ledger import NO_LOCATION, OUTSIDE_AREA, UNREADABLE_COUNT, Ledger
 from unimove_dist.data.prepare.options import Options
-from unimove_dist.data.prepare.screening import position_faults, screen
+from unimove_dist.data.prepare.screening import Faults, position_faults, screen
 from unimove_dist.data.prepare.tables import Source, open_table
 from unimove_dist.errors import UserError
 
@@ -38,7 +38,7 @@ class PoiTable:
             rows = _labels(batch).with_columns(count=count)
             if self.place_roles == ("location",):
                 rows = rows.with_columns(location=values.text(batch["location"]))
-                faults = {NO_LOCATION: (pl.col("location").is_null(), self.place_roles)}
+                faults: Faults = {NO_LOCATION: (pl.col("location").is_null(), self.place_roles)}
             else:
                 rows = rows.hstack(values.positions(batch))
                 faults = position_faults(rows, self.place_roles, required=True)

@@ -1,5 +1,6 @@
 """Rows parked on disk, so that memory does not grow with the input."""
 
+import os
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -22,9 +23,9 @@ class Spill:
         self._file.close()
 
     def add(self, group: int, rows: pl.DataFrame) -> None:
-        data = rows.rechunk().write_ipc_stream(None).getbuffer()
-        self._pieces.setdefault(group, []).append((self._file.seek(0, 2), len(data)))
-        self._file.write(data)
+        start = self._file.seek(0, os.SEEK_END)
+        rows.write_ipc_stream(self._file)
+        self._pieces.setdefault(group, []).append((start, self._file.seek(0, os.SEEK_END) - start))
 
     def __len__(self) -> int:
         return len(self._pieces)

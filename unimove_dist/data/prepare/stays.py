@@ -15,7 +15,7 @@ def detect_stays(fixes: pl.DataFrame, metres: float, minutes: float, gap_minutes
     """Each stay as its first fix, moved to the stay's centre; and how many fixes lie in a stay.
 
     `fixes` has `user`, `instant`, `lat` and `lon`, sorted by user and time. A stay runs from a fix until the first one
-    `metres` away, if that comes `minutes` or more later. One cut short by a gap, or by the end of the data, is not kept.
+    `metres` away, if that comes `minutes` or more later. One cut short by a gap or the end of the data is not kept.
     """
     user, instant, lat, lon = (fixes[name].to_numpy() for name in ("user", "instant", "lat", "lon"))
     lengths = _stay_lengths(

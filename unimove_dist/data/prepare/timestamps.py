@@ -95,7 +95,8 @@ class TimestampParser:
                 parts = _extract(column.gather(matching), spelling)
                 if spelling == _EITHER_ORDER:
                     parts = self._name_parts(parts)
-                self.only_dates &= not parts["hour"].count()
+                if parts["hour"].count():
+                    self.only_dates = False
                 iso.scatter(matching, _to_iso(parts))
         return _from_iso(iso)
 

@@ -12,6 +12,7 @@ from unimove_dist.data.prepare.ledger import NO_LOCATION, NO_USER, UNREADABLE_SP
 from unimove_dist.data.prepare.options import ReadOptions
 from unimove_dist.data.prepare.screening import Faults, position_faults, screen
 from unimove_dist.data.prepare.tables import Source, Table, open_table
+from unimove_dist.data.prepare.threads import map_ahead
 from unimove_dist.errors import UserError
 
 _WORDS = {
@@ -57,12 +58,12 @@ class VisitReader:
                 )
 
     def __iter__(self) -> Iterator[pl.DataFrame]:
-        for table, used in zip(self._tables, self._used, strict=True):
-            for batch in table.batches(used):
-                if len(batch):
-                    yield self._read(batch, table)
-                if self.ledger.rows > _ROWS_BEFORE_GIVING_UP:
-                    self.ledger.refuse_heavy_losses(at_least=0.9)
+        tables = zip(self._tables, self._used, strict=True)
+        batches = ((batch, table) for table, used in tables for batch in table.batches(used) if len(batch))
+        for batch, table, rows, faults in map_ahead(lambda item: (*item, *self._parse(*item)), batches):
+            yield screen(rows, batch, faults, self.ledger, table.name)
+            if self.ledger.rows > _ROWS_BEFORE_GIVING_UP:
+                self.ledger.refuse_heavy_losses(at_least=0.9)
         if self._tables and not self.ledger.rows:
             raise UserError(f"{self._tables[0].name} has no rows.")
         self.ledger.refuse_heavy_losses()
@@ -110,7 +111,7 @@ class VisitReader:
             if "slot" not in used:
                 yield from table.batches({"time", "date"})
 
-    def _read(self, batch: pl.DataFrame, table: Table) -> pl.DataFrame:
+    def _parse(self, batch: pl.DataFrame, table: Table) -> tuple[pl.DataFrame, Faults]:
         named_utc = "time" in table.found and "utc" in table.header[table.found["time"]].lower()
         rows = self._clock.read(batch, named_utc).with_columns(
             *(values.text(batch[role]).alias(role) for role in ("user", "location", "category") if role in batch)
@@ -136,4 +137,4 @@ class VisitReader:
         faults |= position_faults(rows, position or ("location",), required=not self._own_locations)
         if self._own_locations:
             faults[NO_LOCATION] = pl.col("location").is_null(), ("location",)
-        return screen(rows, batch, faults, self.ledger, table.name)
+        return rows, faults
