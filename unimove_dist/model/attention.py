@@ -5,7 +5,6 @@ from functools import cached_property
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from unimove_dist.data.ragged import offsets_of, owners, ranges
 from unimove_dist.model.kernels import has_fused_kernels
@@ -69,10 +68,14 @@ def _attend_fused(qkv: Tensor, packing: Packing) -> Tensor:
 
 
 def _attend_in_buckets(qkv: Tensor, packing: Packing) -> Tensor:
+    """Plain products: at these lengths they are several times faster than the CPU's flash kernel in bf16."""
     shapes, slot_token, token_slot = packing.buckets
     padded = qkv.index_select(0, slot_token).split([count * length for count, length in shapes])
+    future = qkv.new_full((packing.longest, packing.longest), -torch.inf).triu_(1)
     mixed = []
-    for bucket, shape in zip(padded, shapes, strict=True):
-        query, key, value = (part.transpose(1, 2) for part in bucket.unflatten(0, shape).unbind(2))
-        mixed.append(F.scaled_dot_product_attention(query, key, value, is_causal=True).transpose(1, 2).flatten(0, 1))
+    for bucket, (count, length) in zip(padded, shapes, strict=True):
+        query, key, value = bucket.unflatten(0, (count, length)).permute(2, 0, 3, 1, 4).flatten(1, 2)
+        scores = torch.baddbmm(future[:length, :length], query, key.mT, alpha=query.shape[-1] ** -0.5)
+        heads = torch.bmm(scores.softmax(2), value)
+        mixed.append(heads.unflatten(0, (count, -1)).transpose(1, 2).flatten(0, 1))
     return torch.cat(mixed).index_select(0, token_slot)

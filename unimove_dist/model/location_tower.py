@@ -18,10 +18,11 @@ class LocationEncoder(nn.Module):
 
     def __init__(self, sizes: dict[str, int], width: int) -> None:
         super().__init__()
-        widths = {group: width // 4 for group in sizes}
+        widths = dict.fromkeys(sizes, width // 4)
         if sizes:
             widths[next(iter(sizes))] += width - sum(widths.values())
-        self.weights = nn.ParameterDict({group: torch.empty(sizes[group], widths[group]) for group in sizes})
+        # Pairs, since a dict would be sorted by key.
+        self.weights = nn.ParameterDict([(group, torch.empty(sizes[group], widths[group])) for group in sizes])
         self.bias = nn.Parameter(torch.empty(width))
 
     def matrix(self) -> Tensor:
@@ -86,7 +87,9 @@ class LocationTower(nn.Module):
         constant = self.merge.bias + sum(down.bias @ merge for down, merge in branches)
         cross, added = [encoder.new_zeros(len(encoder) + 1, 0)], torch.zeros_like(self.merge.bias)
         for layer in self.cross.children():
-            cross.append(torch.cat([encoder @ layer.gate.weight.T, layer.gate(added)[None]]))
+            cross.append(
+                torch.cat([encoder @ layer.gate.weight.T, (layer.gate.weight @ added + layer.gate.bias)[None]])
+            )
             added = added + layer.bias
         readout += [encoder @ merges[0] * bool(self.cross), (constant + added @ merges[0])[None]]
         joined = torch.cat(readout)

@@ -27,8 +27,8 @@ _INIT_DEVIATION = 0.02
 class UniMove(nn.Module):
     """Call `initialise` or load weights before use.
 
-    The embedding, each block, the heads and the location tower run once in every forward pass, whatever the batch
-    holds, and are the only users of parameters. ZeRO needs that: it pairs up the ranks' gradients by their order.
+    Every parameter is used in the same order in every forward pass, whatever the batch holds, and work that depends
+    on its cities is left to `Prediction`. ZeRO needs that: it pairs up the ranks' gradients by their order.
     """
 
     def __init__(self, config: ModelConfig, num_categories: int, make_exchange: MakeExchange = LocalExchange) -> None:

@@ -37,10 +37,6 @@ class Engine:
         train = config.train
         groups = _parameter_groups(self.model, train.weight_decay, setup.expert_ranks)
         self._adam = torch.optim.AdamW(groups, train.learning_rate, train.betas, train.epsilon, fused=True)
-        if setup.stage == 3:
-            # These use their children's parameters directly, so each must be gathered whole.
-            parts = [self.model.embedding, self.model.blocks[0], self.model.heads, self.model.location_tower]
-            deepspeed.utils.set_z3_leaf_modules(self.model, [type(part) for part in parts])
         self._engine = start_deepspeed(_Caller(self.model), self._adam, setup.for_deepspeed())
         self.state = ZeroState(self._engine, self.model, setup.stage, setup.expert_ranks)
         if setup.stage == 0:

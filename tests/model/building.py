@@ -1,0 +1,35 @@
+"""Small models and batches for the model's tests."""
+
+import numpy as np
+import torch
+
+from unimove_dist.config import load_config
+from unimove_dist.data.splits import SplitReader
+from unimove_dist.model.atlas import Atlas
+from unimove_dist.model.unimove import UniMove
+
+
+def build(name, tables, **settings):
+    """Weights are far from their initial values, so that no bias or branch is too small to matter."""
+    sizes = {"layers": 2, "width": 32, "shortlist_width": 16} | settings
+    config = load_config(name).updated({f"model.{key}": value for key, value in sizes.items()}).model
+    model = UniMove(config, len(tables[0].categories))
+    model.initialise(0)
+    generator = torch.Generator().manual_seed(0)
+    with torch.no_grad():
+        for parameter in model.parameters():
+            parameter += 0.05 * torch.randn(parameter.shape, generator=generator)
+    return model, Atlas(tables, tables[0].categories, config, torch.device("cpu"))
+
+
+def cut(city, rows, history=0, split="test", index=0):
+    rows = np.array(rows)
+    return SplitReader(city, index, split).open(0).cut(rows, history, rows + 1000, with_counted=True)
+
+
+@torch.no_grad()
+def log_probabilities(prediction):
+    (span,) = prediction.inputs.spans
+    return torch.cat(
+        [logs for _, logs in prediction.log_probabilities(span, prediction.location_embeddings(span.city))]
+    )

@@ -1,0 +1,123 @@
+"""Starting real processes, and reading what they leave."""
+
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+ROOT = Path(__file__).parent.parent
+BIN = Path(sys.executable).parent
+TIMEOUT = 300
+TINY = [
+    "model.width=16",
+    "model.heads=2",
+    "model.location_width=8",
+    "model.shortlist_width=16",
+    "data.history=24",
+    "train.batch_size=6",
+    "train.validation_trajectories=6",
+    "train.log_every=1",
+]
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+@contextmanager
+def started(*command, env=None):
+    """A process in a session of its own, which ends with the block."""
+    env = os.environ | {"PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}", "PYTHONPATH": str(ROOT)} | (env or {})
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen(list(map(str, command)), cwd=ROOT, env=env, start_new_session=True, **pipes) as process:
+        try:
+            yield process
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+
+
+def finish(process, expect=0):
+    """Wait for a process and check its exit code. Returns its output and its errors."""
+    output, errors = process.communicate(timeout=TIMEOUT)
+    assert process.returncode == expect, f"exit code {process.returncode}\n{output}\n{errors}"
+    return output, errors
+
+
+def run_program(*command, expect=0, env=None):
+    with started(*command, env=env) as process:
+        return finish(process, expect)
+
+
+def run_command(*arguments, expect=0, env=None):
+    return run_program(BIN / "unimove", *arguments, expect=expect, env=env)
+
+
+def rank_environments(size):
+    job = {"WORLD_SIZE": str(size), "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port())}
+    return [job | {"RANK": str(rank), "LOCAL_RANK": str(rank)} for rank in range(size)]
+
+
+@contextmanager
+def started_ranks(size, *arguments):
+    """`python ARGUMENTS` on several ranks, without a launcher's start-up time."""
+    with ExitStack() as stack:
+        yield [stack.enter_context(started(sys.executable, *arguments, env=env)) for env in rank_environments(size)]
+
+
+def run_ranks(size, *arguments, expect=0):
+    with started_ranks(size, *arguments) as ranks:
+        return [finish(rank, expect) for rank in ranks]
+
+
+def wait_for(condition, *processes):
+    deadline = time.monotonic() + TIMEOUT
+    while not condition():
+        for process in processes:
+            assert process.poll() is None, process.communicate()
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.002)
+
+
+def read_metrics(run):
+    path = run / "metrics.jsonl"
+    lines = path.read_text().splitlines(keepends=True) if path.exists() else []
+    return [json.loads(line) for line in lines if line.endswith("\n")]
+
+
+def saved_steps(run):
+    return sorted(int(path.name.removeprefix("step-")) for path in run.glob("checkpoints/step-*"))
+
+
+def read_state(run, step=None):
+    """A checkpoint's whole tensors by kind and name, joined here from the files as docs/formats.md describes them."""
+    import numpy as np
+    from safetensors.numpy import load_file
+
+    pieces = {}
+    for path in (run / "checkpoints" / f"step-{step or saved_steps(run)[-1]:09d}").glob("*.safetensors"):
+        for key, values in load_file(path).items():
+            name, offset = key.split("@")
+            pieces.setdefault((path.name.split("-")[0], name), []).append((int(offset), values))
+    assert pieces
+    return {
+        key: np.concatenate([values for _, values in sorted(parts, key=lambda p: p[0])])
+        for key, parts in pieces.items()
+    }
+
+
+def assert_same_state(first, second):
+    assert first.keys() == second.keys()
+    assert [key for key in first if first[key].tobytes() != second[key].tobytes()] == []
+
+
+def write_json(path, fields):
+    path.write_text(json.dumps(fields))
+    return path
