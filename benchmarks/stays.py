@@ -55,7 +55,7 @@ def main() -> None:
         from unimove_dist.data.prepare.stays import detect_stays
 
         # Both sides sort and drop duplicates.
-        return detect_stays(in_time_order(fixes.unique()), metres=100, minutes=5, gap_minutes=15)[0]
+        return detect_stays(in_time_order(fixes.unique()), metres=100, minutes=5, gap_minutes=15)
 
     runs = {
         "ours, with importing Numba and compiling": run_ours,

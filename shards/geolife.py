@@ -15,10 +15,11 @@ SCHEMA = dict.fromkeys(["lat", "lon", "zero", "feet", "day_number", "date", "tim
 
 def build(args: argparse.Namespace) -> list[City]:
     logs = [
-        pl.scan_csv(
-            path.resolve(), has_header=False, skip_lines=6, schema=SCHEMA, glob=False, raise_if_empty=False
-        ).with_columns(user=pl.lit(path.parent.parent.name))
-        for path in sorted(args.folder.rglob("Trajectory/*.plt"))
+        pl.scan_csv(files, has_header=False, skip_lines=6, schema=SCHEMA, glob=False).with_columns(
+            user=pl.lit(folder.parent.name)
+        )
+        for folder in sorted(args.folder.resolve().rglob("Trajectory"))
+        if (files := sorted(folder.glob("*.plt")))
     ]
     if not logs:
         raise UserError(f"{args.folder} holds no USER/Trajectory/*.plt.")

@@ -44,7 +44,7 @@ def visits_by_hour(city: City) -> np.ndarray:
 
 def _draw_map(axes: Axes, city: City) -> None:
     count = city.locations.num_candidates
-    kilometres, visitors = city.locations.metres[:count] / 1000, city.locations.visitors[:count]
+    (east, north), visitors = city.locations.metres[:count].T / 1000, city.locations.visitors[:count]
     axes.set(title=f"{city.name}: {count:,} locations", xlabel="km east", ylabel="km north")
     axes.set_aspect("equal", adjustable="datalim")
     style: dict[str, Any] = {
@@ -53,9 +53,9 @@ def _draw_map(axes: Axes, city: City) -> None:
         "linewidths": 0,
         "rasterized": True,
     }
-    axes.scatter(*kilometres.T, color="0.85", **style)
+    axes.scatter(east, north, color="0.85", **style)
     visited = np.argsort(visitors, kind="stable")[np.count_nonzero(visitors == 0) :]
     if len(visited):
         norm = LogNorm(1, max(visitors.max(), 10))
-        points = axes.scatter(*kilometres[visited].T, c=visitors[visited], norm=norm, **style)
+        points = axes.scatter(east[visited], north[visited], c=visitors[visited], norm=norm, **style)
         axes.figure.colorbar(points, ax=axes, label="training users", format="%g")

@@ -36,6 +36,10 @@ def staged_cities(data: Path, names: Sequence[str], overwrite: bool = False) -> 
         yield folders
         _publish(stage, data, names, overwrite)
     finally:
+        for name in names:
+            # Interrupted between moving the old city out and the new one in.
+            if (stage / f".old-{name}").exists() and not (data / name).exists():
+                (stage / f".old-{name}").rename(data / name)
         shutil.rmtree(stage)
         for folder in created:
             with suppress(OSError):  # rmdir only removes what stayed empty

@@ -43,7 +43,7 @@ def _readings(label: str) -> Iterator[str]:
     """The whole label; each level of "Dining > Cafe", the most exact first; then ever shorter endings of each."""
     yield _plain(label)
     levels = label.split(LEVEL_SEPARATOR)[::-1]
-    names = [_plain(name) for level in levels for name in (level, *re.split(r"[/;(]", level))]
+    names = [_plain(name) for level in levels for name in (level, *re.split(r"[/;,(]", level))]
     yield from names
     for words in map(str.split, names):
         yield from (" ".join(words[start:]) for start in range(max(len(words) - 4, 1), len(words)))

@@ -28,7 +28,7 @@ def clean(rows: pl.DataFrame, options: Options, area: Area | None, grid: Grid) -
     dropped: Counter[str] = Counter()
 
     def keep(kept: pl.DataFrame, reason: str) -> pl.DataFrame:
-        dropped[reason] += len(rows) - len(kept)
+        dropped[reason] += _input_rows(rows) - _input_rows(kept)
         return kept
 
     rows = in_time_order(rows)
@@ -39,12 +39,12 @@ def clean(rows: pl.DataFrame, options: Options, area: Area | None, grid: Grid) -
     if options.stays:
         from unimove_dist.data.prepare.stays import detect_stays  # Numba is slow to import
 
-        stays, fixes_in_stays = detect_stays(rows, options.stay_metres, options.stay_minutes, options.stay_gap_minutes)
-        dropped.update({NOT_IN_A_STAY: len(rows) - fixes_in_stays, MERGED: fixes_in_stays - len(stays)})
-        rows = stays
+        stays = detect_stays(rows, options.stay_metres, options.stay_minutes, options.stay_gap_minutes)
+        rows = keep(stays, NOT_IN_A_STAY)
     if area and "lat" in rows:
         chosen = options.bbox or options.centre or options.radius_km
         rows = keep(rows.filter(area.contains().fill_null(True)), OUTSIDE_AREA if chosen else FAR_OUTSIDE)
+    rows = keep(rows.drop("fixes", strict=False), MERGED)
     east, north = grid.metres(rows)
     key = rows["location"].cast(pl.Int64) if options.own_locations else grid.keys(east, north)
     rows = rows.with_columns(key=key, east=east, north=north)
@@ -53,6 +53,10 @@ def clean(rows: pl.DataFrame, options: Options, area: Area | None, grid: Grid) -
     if not (as_given or options.keep_repeats):
         rows = keep(_first_of_runs(rows, "user", "key", "split"), MERGED)
     return CleanChunk(rows, survey, dropped)
+
+
+def _input_rows(rows: pl.DataFrame) -> int:
+    return int(rows["fixes"].sum()) if "fixes" in rows else len(rows)
 
 
 def in_time_order(rows: pl.DataFrame) -> pl.DataFrame:

@@ -11,7 +11,7 @@ Names = Mapping[str, str]  # each role's usual names, in `simplify`'s spelling
 _PLACE: Names = {
     "lat": "lat latitude",
     "lon": "lon lng long longitude",
-    "point": "geometry geom wkt",
+    "point": "geometry geom wkt coordinates",
     "x": "x",
     "y": "y",
     "location": "location locationid locid venue venueid poi poiid poiidx placeid",
@@ -28,7 +28,7 @@ VISIT_NAMES: Names = {
     "split": "split",
     "target": "istarget",
 }
-VENUE_NAMES: Names = {**_PLACE, "location": f"{_PLACE['location']} id"}
+VENUE_NAMES: Names = {**_PLACE, "location": f"{_PLACE['location']} id geoid"}
 
 OSM_KEYS = ("amenity", "shop", "leisure", "tourism", "office", "craft", "healthcare", "railway", "building")
 # Roles that describe a POI, the most exact first.

@@ -53,7 +53,7 @@ class DelimitedFile:
             for _ in range(self.skipped_lines):
                 file.readline()
             while text := _read_block(file, BLOCK_CHARACTERS, self.path):
-                quoted = '"' in text and re.search(rf'(?m)(^|[{self.separator}]) *"', text) is not None
+                quoted = '"' in text and re.search(rf'(?m)(^|[{self.separator}]) {{0,99}}"', text) is not None
                 if quoted:
                     text = self._trim_quoted(text + self._rest_of_quote(file, text))
                 yield self._without_filler(self._parse(text, quoted))

@@ -24,8 +24,8 @@ _FIXES = {
     NO_USER: "Check the user's column with --columns user=COLUMN.",
     UNREADABLE_TIME: "Check the column with --columns time=COLUMN, and any --date-order; docs/data.md lists the "
     "spellings. Slots run from 0 to 47, and offsets are minutes.",
-    UNREADABLE_POSITION: "Latitude runs from -90 to 90 and longitude from -180 to 180, and x and y are whole cell "
-    "numbers. If the axes are swapped, or x and y are degrees, pass --columns lat=COLUMN,lon=COLUMN.",
+    UNREADABLE_POSITION: "Expected latitude from -90 to 90 and longitude from -180 to 180, a point geometry, or whole "
+    "cell numbers. If the axes are swapped, or x and y are degrees, pass --columns lat=COLUMN,lon=COLUMN.",
     UNREADABLE_SPLIT: "A split is train, val or test, and a target is true or false. To ignore the column, pass "
     "--columns split= or target=.",
     UNREADABLE_COUNT: "Counts are whole numbers, without a thousands separator.",
@@ -34,9 +34,9 @@ _FIXES = {
     NO_LOCATION: "Check the column with --columns location=COLUMN.",
     FAR_OUTSIDE: "The input covers more than one city. Choose one with --bbox, or --centre and --radius-km.",
 }
-_UNREADABLE = (NO_USER, UNREADABLE_TIME, UNREADABLE_POSITION, UNREADABLE_SPLIT, UNREADABLE_COUNT, TOO_MANY_FIELDS)
-# The largest share of the rows that may be lost to each group of reasons.
-_LIMITS = {_UNREADABLE: 0.1, (NO_POSITION, NO_LOCATION): 0.5, (FAR_OUTSIDE,): 0.2}
+_UNREADABLE = (NO_USER, UNREADABLE_TIME, UNREADABLE_POSITION, UNREADABLE_SPLIT, TOO_MANY_FIELDS)
+# The largest share of the rows that may be lost to each group of reasons. Unreadable counts would be the largest.
+_LIMITS = {_UNREADABLE: 0.1, (UNREADABLE_COUNT,): 0, (NO_POSITION, NO_LOCATION): 0.5, (FAR_OUTSIDE,): 0.2}
 
 
 class Ledger:
@@ -45,11 +45,18 @@ class Ledger:
         self.dropped: Counter[str] = Counter()
         self.examples: dict[str, str] = {}
 
+    def check_table(self, name: str, what: str = "rows") -> None:
+        """Call when all of a table has been read."""
+        if not self.rows:
+            raise UserError(f"{name} has no rows.")
+        self.refuse_heavy_losses(what)
+
     def refuse_heavy_losses(self, what: str = "rows", at_least: float = 0) -> None:
         """`at_least` raises the limits while only part of the input is known."""
+        rows = self.rows - self.dropped[NOT_IN_A_STAY]
         for reasons, limit in _LIMITS.items():
             lost = sum(self.dropped[reason] for reason in reasons)
-            if lost > max(limit, at_least) * self.rows:
+            if lost > max(limit, at_least) * rows:
                 reason = max(reasons, key=lambda reason: self.dropped[reason])
                 example = f", as in {self.examples[reason]}" if reason in self.examples else ""
-                raise UserError(f"{lost:,} of {self.rows:,} {what} cannot be used: {reason}{example}. {_FIXES[reason]}")
+                raise UserError(f"{lost:,} of {rows:,} {what} cannot be used: {reason}{example}. {_FIXES[reason]}")

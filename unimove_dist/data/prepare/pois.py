@@ -47,7 +47,7 @@ class PoiTable:
                 faults[OUTSIDE_AREA] = ~area.contains(), ()
             faults[_CLOSED] = _is_closed(batch), ()
             parts.append(screen(rows, batch, faults, self.ledger, self.name))
-        self.ledger.refuse_heavy_losses("POIs")
+        self.ledger.check_table(self.name, "POIs")
         if not sum(map(len, parts)):
             raise UserError(
                 f"{self.name} has no open POI in the city. Check that it is this city's, and that its axes are not "

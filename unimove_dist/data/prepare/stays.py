@@ -11,8 +11,8 @@ from unimove_dist.data.prepare.timestamps import MINUTE
 from unimove_dist.data.ragged import owners, ranges
 
 
-def detect_stays(fixes: pl.DataFrame, metres: float, minutes: float, gap_minutes: float) -> tuple[pl.DataFrame, int]:
-    """Each stay as its first fix, moved to the stay's centre; and how many fixes lie in a stay.
+def detect_stays(fixes: pl.DataFrame, metres: float, minutes: float, gap_minutes: float) -> pl.DataFrame:
+    """Each stay as its first fix, moved to the stay's centre, with its number of `fixes`.
 
     `fixes` has `user`, `instant`, `lat` and `lon`, sorted by user and time. A stay runs from a fix until the first one
     `metres` away, if that comes `minutes` or more later. One cut short by a gap or the end of the data is not kept.
@@ -31,7 +31,7 @@ def detect_stays(fixes: pl.DataFrame, metres: float, minutes: float, gap_minutes
         "lat": np.bincount(stay, point_lat) / np.bincount(stay),
         "lon": np.degrees(np.arctan2(np.bincount(stay, np.sin(angle)), np.bincount(stay, np.cos(angle)))),
     }
-    return fixes[starts].with_columns(pl.DataFrame(centres)), len(members)
+    return fixes[starts].with_columns(**centres, fixes=lengths[starts])
 
 
 # Compiled, because each stay starts where the last one ended and so cannot be found by array operations.

@@ -35,7 +35,7 @@ def numbers(column: pl.Series) -> pl.Series:
         column = text(column)
     values = column.cast(pl.Float64, strict=False)
     if values.null_count() > column.null_count():
-        plain = text(column).str.replace_many([",", "\N{MINUS SIGN}"], [".", "-"])
+        plain = text(column).str.normalize("NFKC").str.replace_many([",", "\N{MINUS SIGN}"], [".", "-"])
         values = plain.cast(pl.Float64, strict=False)
     return values if values.is_finite().all() else values.set(~values.is_finite().fill_null(True), None)
 
@@ -48,8 +48,8 @@ def whole_numbers(column: pl.Series) -> pl.Series:
         column = text(column)
     values = column.cast(pl.Int64, strict=False)
     if column.dtype == pl.String and values.null_count() > column.null_count():
-        plain = text(column).str.replace(r"[.,](0{1,2}|0{4,})$", "").str.replace("\N{MINUS SIGN}", "-")
-        values = plain.cast(pl.Int64, strict=False)
+        plain = text(column)
+        return whole_numbers(numbers(plain.set(plain.str.contains(r"[1-9]\d*[.,]000$").fill_null(False), None)))
     return values
 
 

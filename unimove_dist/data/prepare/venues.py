@@ -8,7 +8,6 @@ from unimove_dist.data.prepare.ledger import NO_LOCATION, Ledger
 from unimove_dist.data.prepare.options import Columns
 from unimove_dist.data.prepare.screening import position_faults, screen
 from unimove_dist.data.prepare.tables import Source, open_table
-from unimove_dist.errors import UserError
 
 
 def read_venues(source: Source, columns: Columns, encoding: str) -> pl.DataFrame:
@@ -26,9 +25,7 @@ def read_venues(source: Source, columns: Columns, encoding: str) -> pl.DataFrame
         faults = position_faults(rows, position, required=False)
         faults[NO_LOCATION] = pl.col("location").is_null(), ("location",)
         parts.append(screen(rows, batch, faults, ledger, table.name))
-    if not ledger.rows:
-        raise UserError(f"{table.name} has no rows.")
-    ledger.refuse_heavy_losses("venues")
+    ledger.check_table(table.name, "venues")
     # An id may be listed with several positions.
     middle = pl.selectors.numeric().quantile(0.5, "lower").cast(pl.Int64 if "x" in position else pl.Float64)
     return pl.concat(parts).group_by("location").agg(middle, pl.selectors.by_name("category", require_all=False).min())

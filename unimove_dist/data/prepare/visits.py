@@ -64,10 +64,9 @@ class VisitReader:
             yield screen(rows, batch, faults, self.ledger, table.name)
             if self.ledger.rows > _ROWS_BEFORE_GIVING_UP:
                 self.ledger.refuse_heavy_losses(at_least=0.9)
-        if self._tables and not self.ledger.rows:
-            raise UserError(f"{self._tables[0].name} has no rows.")
-        self.ledger.refuse_heavy_losses()
-        self._clock.finish()
+        if self._tables:
+            self.ledger.check_table(self._tables[0].name)
+            self._clock.finish()
 
     def _roles_to_read(self, table: Table) -> set[str]:
         def missing(what: str, example: str) -> UserError:
