@@ -47,6 +47,7 @@ def test_times_go_to_the_nearest_slot(build):
         (["2024-01-01T08:00Z", "2024-01-01T09:00Z"], {"clock": "local", "timezone": ZONE}),
         (["2024-01-01 13:00", "2024-01-01 14:00"], {"clock": "utc", "timezone": ZONE}),
         (["01/01/24 08:00", "01/01/24 09:00"], {"date_order": "dmy"}),
+        (["1 Jan 2024 07:59:30.5 AM", "1 Jan 2024 09:00:29.9 AM"], {}),
         (["24/01/01 08:00", "24/01/01 09:00"], {"date_order": "ymd"}),
     ],
 )
@@ -74,10 +75,11 @@ def test_a_late_row_settles_the_order_of_day_and_month(build, monkeypatch):
     [
         ([1_700_000_000, 1_700_003_600], "--timezone"),
         (["2024-01-01T08:00:00Z", "2024-01-01T09:00:00+09:00"], "--timezone"),
-        (["01/02/2024 08:00", "02/02/2024 08:00"], "'01/02/2024 08:00'.*--date-order"),
+        (["01/02/2024 08:00", "02/02/2024 08:00"], "'01/02/2024'.*--date-order"),
         (["24/03/15 08:00", "24/03/16 08:00"], "--date-order"),
         (["13/02/2024 08:00", "02/13/2024 08:00"], "only be dmy and others only mdy"),
         (["2024-01-01", "2024-01-02"], "without a time of day"),
+        ([datetime(2024, 1, 1), datetime(2024, 1, 2)], "without a time of day"),
         (["1.70001E+09", "1.70002E+09"], r"unreadable time, as in time '1.70001E\+09'"),
         (["2024-02-30 08:00:00", "2024-02-01 25:00:00"], "unreadable time"),
     ],

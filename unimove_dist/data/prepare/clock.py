@@ -28,14 +28,16 @@ class Clock:
         self._written_in = options.clock
         self._parser = TimestampParser(options.date_order, lambda: map(_time_column, all_batches()))
         self._offsets: set[int | None] = set()
-        self._read_timestamps = False
+        self._has_time_of_day = False
 
     def read(self, batch: pl.DataFrame, named_utc: bool) -> pl.DataFrame:
         """`named_utc`: the column's name says that its times are UTC."""
         if "slot" in batch.columns:
+            self._has_time_of_day = True
             return _from_slots(batch)
-        self._read_timestamps = True
         times = self._parser.parse(_time_column(batch))
+        if not self._has_time_of_day and (times["wall"] % (24 * HOUR) > 0).any():
+            self._has_time_of_day = True
         wall, offset = pl.col("wall"), pl.col("offset")
         if self._written_in == "local":
             times = times.with_columns(offset=pl.lit(None, pl.Int64))
@@ -65,7 +67,7 @@ class Clock:
         # An offset of 0 is local only beside the summer or winter time of the same place.
         if 0 in self._offsets and not self._offsets & {3600, -3600}:
             raise UserError(_NO_ZONE)
-        if self._read_timestamps and self._parser.only_dates:
+        if not self._has_time_of_day:
             raise UserError(
                 "The times are dates without a time of day, so a day's visits have no order. "
                 "If the time of day has its own column, pass --columns date=A,time=B."

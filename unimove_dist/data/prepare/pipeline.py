@@ -23,7 +23,7 @@ from unimove_dist.data.prepare.places import Places, grid_places, own_places
 from unimove_dist.data.prepare.poi_counts import PoiCounts, count_pois
 from unimove_dist.data.prepare.pois import PoiTable
 from unimove_dist.data.prepare.spill import Spill
-from unimove_dist.data.prepare.survey import Survey
+from unimove_dist.data.prepare.survey import Survey, merged
 from unimove_dist.data.prepare.tables import Source
 from unimove_dist.data.prepare.threads import map_ahead
 from unimove_dist.data.prepare.venues import read_venues
@@ -155,14 +155,16 @@ class _Job:
         return Area(centre, self.options.radius_km or DEFAULT_RADIUS_KM)
 
     def _clean(self, chunks: Spill, grid: Grid, visits: Spill) -> Survey:
-        no_rows = {"key": pl.Int64, "split": pl.UInt8, "east": pl.Float64, "north": pl.Float64}
-        survey = Survey.of(pl.DataFrame(schema=no_rows), self.options.own_locations)
+        surveys = []
         for index, chunk in enumerate(map_ahead(lambda rows: clean(rows, self.options, self.area, grid), chunks)):
-            survey = survey + chunk.survey if index else chunk.survey
-            survey.check_size()
+            surveys.append(chunk.survey)
+            # Merging only when the size has doubled keeps the time linear.
+            if sum(map(len, surveys)) > 2 * len(surveys[0]):
+                surveys = [merged(surveys)]
             self.ledger.dropped.update(chunk.dropped)
             visits.add(index, chunk.visits)
         self.ledger.refuse_heavy_losses()
+        survey = merged(surveys) if surveys else Survey.empty(self.options.own_locations)
         self._refuse_empty_area(not survey.places.is_empty())
         return survey
 

@@ -34,9 +34,16 @@ class Survey:
         ids = pl.selectors.by_name("key", "category", "location", require_all=False)
         return cls(places, labelled.select(ids, venue).unique())
 
-    def __add__(self, other: "Survey") -> "Survey":
-        places = pl.concat([self.places, other.places]).group_by("key", "training").sum()
-        return Survey(places, pl.concat([self.venues, other.venues]).unique())
+    @classmethod
+    def empty(cls, own_locations: bool) -> "Survey":
+        schema = {"key": pl.Int64, "split": pl.UInt8, "east": pl.Float64, "north": pl.Float64}
+        return cls.of(pl.DataFrame(schema=schema), own_locations)
 
-    def check_size(self) -> None:
-        check_location_count(self.places["key"].n_unique(), "The input")
+    def __len__(self) -> int:
+        return len(self.places) + len(self.venues)
+
+
+def merged(surveys: list[Survey]) -> Survey:
+    places = pl.concat(survey.places for survey in surveys).group_by("key", "training").sum()
+    check_location_count(places["key"].n_unique(), "The input")
+    return Survey(places, pl.concat(survey.venues for survey in surveys).unique())

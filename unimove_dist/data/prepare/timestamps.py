@@ -20,6 +20,7 @@ _MONTHS = {
     for number, name in enumerate("JAN FEB MAR APR MAY JUN JUL AUG SEP OCT NOV DEC".split(), start=1)  # noqa: SIM905
 }
 
+_PAST_THE_HOUR = r":[0-5][0-9](?::[0-5][0-9])?"
 _ZONE = r"(?:Z|UTC|GMT)?(?:[-+]\d{1,2}(?::?\d\d)?)?"
 _CLOCK = (
     r"(?<hour>\d{1,2})[:.H](?<minute>\d\d)(?:[:.](?<second>\d\d)(?<fraction>[.,]\d+)?)?"
@@ -51,7 +52,6 @@ class TimestampParser:
         self._date_order = date_order
         self._order_is_given = date_order is not None
         self._all_times = all_times
-        self.only_dates = True  # so far, no value had a time of day
 
     def parse(self, column: pl.Series) -> pl.DataFrame:
         """`wall` is null for what cannot be read, and `offset` for a time without a zone."""
@@ -60,12 +60,7 @@ class TimestampParser:
         elif column.dtype.is_numeric():
             times = _from_epoch(column.cast(pl.Float64))
         else:
-            return self._plausible(self._from_text(values.text(column)))
-        self.only_dates = False
-        return self._plausible(times)
-
-    @staticmethod
-    def _plausible(times: pl.DataFrame) -> pl.DataFrame:
+            times = self._from_text(values.text(column))
         # From 2 January 1970: the day before is how a zero, which stands for no time, is written.
         return times.with_columns(wall=pl.when(pl.col("wall").is_between(24 * HOUR, _LATEST)).then("wall"))
 
@@ -73,21 +68,28 @@ class TimestampParser:
         """Each reader sees only what the ones before it left."""
         wall, offset = (pl.repeat(None, len(column), dtype=pl.Int64, eager=True) for _ in range(2))
         readers = [_from_iso, _from_epoch_text, self._from_other_spellings]
-        if column.head(1).str.contains(r"^\d{9}").any():
-            readers[:2] = readers[1::-1]
-        for read in readers:
+        # The order changes only the speed: start with the first that reads any of the top rows.
+        first = next((read for read in readers if read(column.head(10))["wall"].count()), readers[0])
+        for read in sorted(readers, key=lambda read: read != first):
             left = (wall.is_null() & column.is_not_null()).arg_true()
             if len(left) == len(column):
                 wall, offset = read(column)
             elif len(left):
                 times = read(column.gather(left))
                 wall, offset = wall.scatter(left, times["wall"]), offset.scatter(left, times["offset"])
-            if read != self._from_other_spellings and wall.count():
-                self.only_dates = False
         return pl.DataFrame({"wall": wall, "offset": offset})
 
     def _from_other_spellings(self, column: pl.Series) -> pl.DataFrame:
-        column = _tidy(column)
+        """Patterns are slow, so they read each distinct hour once, and the minutes and seconds are added after."""
+        hours = _whole_hours(column)
+        distinct = hours.unique()
+        times = self._from_patterns(_tidy(distinct)).with_columns(hour=distinct)
+        rest = pl.lit(column.str.extract(_PAST_THE_HOUR, 0))
+        minutes, seconds = (rest.str.slice(start, 2).cast(pl.Int64, strict=False).fill_null(0) for start in (1, 4))
+        joined = hours.to_frame("hour").join(times, on="hour", how="left", maintain_order="left")
+        return joined.select(pl.col("wall") + minutes * MINUTE + seconds * SECOND, "offset")
+
+    def _from_patterns(self, column: pl.Series) -> pl.DataFrame:
         iso = pl.repeat(None, len(column), dtype=pl.String, eager=True)
         for spelling in _SPELLINGS:
             matching = (iso.is_null() & column.str.contains(spelling)).arg_true()
@@ -95,8 +97,6 @@ class TimestampParser:
                 parts = _extract(column.gather(matching), spelling)
                 if spelling == _EITHER_ORDER:
                     parts = self._name_parts(parts)
-                if parts["hour"].count():
-                    self.only_dates = False
                 iso.scatter(matching, _to_iso(parts))
         return _from_iso(iso)
 
@@ -114,9 +114,9 @@ class TimestampParser:
     def _find_date_order(self) -> str:
         example = ""
         for column in self._all_times():
-            spelled = _tidy(values.text(column))
+            spelled = _tidy(_whole_hours(values.text(column)).unique(maintain_order=True))
             spelled = spelled.filter(spelled.str.contains(_EITHER_ORDER))
-            example = example or next(iter(spelled), "")
+            example = example or next(iter(spelled), "").split(" ")[0]
             parts = _extract(spelled, _EITHER_ORDER)
             if (parts["last"].str.len_chars() == 2).any():
                 break  # any of the three could be the year
@@ -132,6 +132,10 @@ def _orders_shown(parts: pl.DataFrame) -> set[str]:
     first, middle = (parts[name].cast(pl.Int8) for name in ("first", "middle"))
     pairs = {"dmy": (first, middle), "mdy": (middle, first)}
     return {order for order, (day, month) in pairs.items() if (day.is_between(13, 31) & (month <= 12)).any()}
+
+
+def _whole_hours(column: pl.Series) -> pl.Series:
+    return column.str.replace(_PAST_THE_HOUR, ":00:00")
 
 
 def _tidy(column: pl.Series) -> pl.Series:
