@@ -75,6 +75,7 @@ def main() -> None:
                 # In another process: a child's peak memory starts from its parent's.
                 with get_context("spawn").Pool(1) as pool:
                     pool.apply(write_pings, (path, rows))
+                os.sync()  # or writing the input out would be timed too
                 seconds, gigabytes = measure(path, out)
                 manifest = open_cities(str(out))[0].manifest
             kept = sum(manifest.totals(split)["visits"] for split in manifest.splits)

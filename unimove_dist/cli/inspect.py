@@ -94,7 +94,7 @@ def _notes(manifest: "Manifest") -> Iterator[str]:
                 f"{label[:60]!r} ({n:,})" for label, n in list(pois["commonest_unmapped"].items())[:5]
             )
             yield f"{pois['unmapped']:,} unmapped POIs count as 'other': {commonest}. See --category-map"
-    if manifest.source.get("projection") and not manifest.source["timezone"]:
+    if manifest.source.get("projection") and manifest.source["rows"] and not manifest.source["timezone"]:
         yield "no --timezone was given, so times were taken as local. Check the daily rhythm with `inspect --plot`"
     if not manifest.splits["train"]:
         yield "no training trajectories: it can be evaluated and predicted (zero-shot), but not trained on"

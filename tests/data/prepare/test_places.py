@@ -81,3 +81,4 @@ def test_zero_shot_cities(build):
     assert bare.locations.poi_counts.sum() == 40
     assert [visited.manifest.totals(split)["users"] for split in ("train", "test")] == [0, 10]
     assert accounted_rows(visited) == 600
+    assert build(venues=checkins(), own_locations=True).locations.poi_counts.sum() == 40

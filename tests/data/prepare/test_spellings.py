@@ -62,6 +62,13 @@ def test_file(build, clean, name):
 TIMES = {
     "UTC": UTC.dt.strftime("%Y-%m-%dT%H:%M:%SZ"),
     "offset": UTC.dt.convert_time_zone("Asia/Kolkata").dt.strftime("%Y-%m-%d %H:%M:%S%.3f%:z"),
+    "mixed": pl.when(pl.col("lat") > 40.73)
+    .then(UTC.dt.strftime("%Y-%m-%dT%H:%M:%SZ"))
+    .otherwise(pl.col("time").dt.strftime("%Y-%m-%d %H:%M:%S"))
+    .alias("time"),
+    "two offsets": pl.when(pl.col("lat") > 40.73)
+    .then(UTC.dt.strftime("%FT%T%:z"))
+    .otherwise(UTC.dt.convert_time_zone(ZONE).dt.strftime("%FT%T%:z")),
     "epoch seconds": UTC.dt.epoch("s"),
     "epoch seconds as floats": UTC.dt.epoch("s").cast(pl.Float64),
     "epoch milliseconds": UTC.dt.epoch("ms"),

@@ -17,7 +17,7 @@ from unimove_dist.data.prepare.columns import simplify
 from unimove_dist.errors import UserError
 
 MAX_LINE = 1_000_000  # characters
-BLOCK_CHARACTERS = 32_000_000
+BLOCK_CHARACTERS = 8_000_000
 SURPLUS = "surplus"  # the column that holds a field past the table's width
 
 _SEPARATORS = "\t;|, "  # a comma also occurs inside numbers, and a space inside times, so they come last
@@ -92,15 +92,14 @@ class DelimitedFile:
             ) from None
 
     def _without_filler(self, block: pl.DataFrame) -> pl.DataFrame:
-        def is_filler(columns: list[str]) -> pl.Expr:
-            cells = [pl.col(column).str.strip_chars(" \t\xa0\ufeff").fill_null("") for column in columns]
-            empty = pl.all_horizontal(cell == "" for cell in cells)
-            return empty | pl.all_horizontal(cell == name for cell, name in zip(cells, self.header, strict=False))
-
+        cells = [pl.col(column).str.strip_chars().fill_null("") for column in block.columns]
         # One column usually shows that there is nothing to remove.
-        if block.select(is_filler(block.columns[:1]).any()).item():
-            return block.filter(~is_filler(block.columns))
-        return block
+        first = block.select(cells[0]).to_series()
+        if not ((first == "").any() or (self.header[0] and first.str.ends_with(self.header[0]).any())):
+            return block
+        empty = pl.all_horizontal(cell == "" for cell in cells)
+        named = (cell.str.strip_prefix("\ufeff") == name for cell, name in zip(cells, self.header, strict=False))
+        return block.filter(~(empty | pl.all_horizontal(named)))
 
 
 @contextmanager

@@ -61,7 +61,7 @@ class Projection:
 
     @property
     def definition(self) -> str:
-        return f"+proj=tmerc +lat_0={self.centre[0]} +lon_0={self.centre[1]} +ellps=WGS84 +units=m"
+        return f"+proj=tmerc +algo=auto +lat_0={self.centre[0]} +lon_0={self.centre[1]} +ellps=WGS84 +units=m"
 
     @cached_property
     def _transformer(self) -> pyproj.Transformer:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -12,6 +13,7 @@ from unimove_dist.data.prepare.ledger import OUTSIDE_AREA
 from unimove_dist.data.prepare.options import Options
 from unimove_dist.data.prepare.spill import Spill
 from unimove_dist.data.prepare.splits import split_by_time, split_by_users
+from unimove_dist.data.prepare.threads import map_ahead
 from unimove_dist.data.prepare.timestamps import MINUTE
 from unimove_dist.data.prepare.visits import VisitReader
 from unimove_dist.data.prepare.vocabulary import Vocabulary
@@ -38,8 +40,9 @@ class Intake:
         self.split_at: list[int] = []
         self.chunks = Spill(scratch)
         with Spill(scratch) as unsorted:
-            for index, batch in enumerate(_joined(self._within(area), CHUNK_ROWS)):
-                unsorted.add(index, self._encode(batch))
+            for batch in _joined(map(self._encode, self._within(area)), CHUNK_ROWS):
+                self._count(batch)
+                unsorted.add(0, batch)
             self._ranks = {role: words.ranks(options.seed) for role, words in self._vocabularies.items()}
             self._scatter(unsorted)
 
@@ -58,10 +61,12 @@ class Intake:
     def _encode(self, batch: pl.DataFrame) -> pl.DataFrame:
         slot = self._options.slot_minutes
         nearest_slot = (pl.col("local") - ORIGIN + slot * MINUTE // 2) // (slot * MINUTE)
-        batch = batch.with_columns(
+        return batch.with_columns(
             *(words.encode(batch[role]) for role, words in self._vocabularies.items()),
             minute=(nearest_slot * slot).cast(pl.Int32),
-        )
+        ).drop("local")
+
+    def _count(self, batch: pl.DataFrame) -> None:
         user_rows = np.bincount(batch["user"].to_numpy(), minlength=len(self._user_rows))
         user_rows[: len(self._user_rows)] += self._user_rows
         self._user_rows = user_rows
@@ -72,7 +77,6 @@ class Intake:
         if self.split_by == "time":
             step = pl.col("instant") // _TIME_SPLIT_STEP * _TIME_SPLIT_STEP
             self._rows_at.append(batch.group_by(step).agg(rows=pl.len().cast(pl.Int64)))
-        return batch.drop("local")
 
     def _scatter(self, unsorted: Spill) -> None:
         if not unsorted:
@@ -84,12 +88,15 @@ class Intake:
             split, self.split_at = split_by_time(pl.concat(self._rows_at), self._options.split_shares)
         rows_by_rank = self._user_rows[np.argsort(self._ranks["user"])]
         chunk_of_user = pl.Series((np.cumsum(rows_by_rank) - rows_by_rank) // CHUNK_ROWS, dtype=pl.UInt32)
-        for batch in unsorted:
-            batch = batch.with_columns(
-                pl.Series(role, ranks).gather(batch[role]) for role, ranks in self._ranks.items()
-            )
+        ranks = [pl.Series(role, ranks) for role, ranks in self._ranks.items()]
+
+        def partition(batch: pl.DataFrame) -> dict[tuple[Any, ...], pl.DataFrame]:
+            batch = batch.with_columns(rank.gather(batch[rank.name]) for rank in ranks)
             batch = batch.with_columns(split=split, chunk=chunk_of_user.gather(batch["user"]))
-            for (chunk,), rows in batch.partition_by("chunk", as_dict=True, include_key=False).items():
+            return batch.partition_by("chunk", as_dict=True, include_key=False)
+
+        for parts in map_ahead(partition, unsorted.drain()):
+            for (chunk,), rows in parts.items():
                 self.chunks.add(chunk, rows)
 
 
@@ -100,7 +107,7 @@ def _joined(batches: Iterable[pl.DataFrame], size: int) -> Iterator[pl.DataFrame
         waiting.append(batch)
         rows += len(batch)
         if rows >= size:
-            yield pl.concat(waiting, how="diagonal")
+            yield pl.concat(waiting, how="diagonal").rechunk()
             waiting, rows = [], 0
     if waiting:
-        yield pl.concat(waiting, how="diagonal")
+        yield pl.concat(waiting, how="diagonal").rechunk()

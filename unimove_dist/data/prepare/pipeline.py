@@ -11,7 +11,7 @@ import polars as pl
 
 from unimove_dist.data.city import City, open_cities
 from unimove_dist.data.manifest import SPLITS, sha256
-from unimove_dist.data.prepare.assembly import assemble
+from unimove_dist.data.prepare.assembly import Assembled, assemble
 from unimove_dist.data.prepare.categories import CategoryMap
 from unimove_dist.data.prepare.cleaning import clean
 from unimove_dist.data.prepare.geography import DEFAULT_RADIUS_KM, Area, Projection, middle, refuse_swapped_axes
@@ -109,7 +109,8 @@ class _Job:
                 has_visits or poi_place or self.fields
             ),
             "--no-pois cannot go with --pois.": options.no_pois and poi_place,
-            "The visits and POIs must both be in degrees, or both in cell numbers.": in_cells and in_degrees,
+            "The visits and POIs must both be in degrees, or both in cell numbers. See --poi-columns.": in_cells
+            and in_degrees,
             "--stays, --bbox, --centre and --radius-km need latitudes and longitudes.": (
                 (options.stays or self.area or options.radius_km)
                 and not ("lat" in self.fields if has_visits else in_degrees)
@@ -191,15 +192,17 @@ class _Job:
         return places, count_pois(pois, len(places.keys), self.mapping)
 
     def _write(self, visits: Spill, places: Places, writer: CityWriter) -> None:
-        kept = 0
-        for chunk in visits:
+        def by_split(chunk: pl.DataFrame) -> list[Assembled]:
             chunk = chunk.with_columns(location=places.rows_of(chunk["key"]))
-            in_windows = 0
-            for index, split in enumerate(SPLITS):
-                part = assemble(chunk, index, self.options)
-                in_windows += writer.add(split, part.timelines, part.own)
-            self.ledger.dropped[NO_TARGET if "target" in chunk else WINDOW_TOO_SHORT] += len(chunk) - in_windows
-            kept += in_windows
+            return [assemble(chunk, index, self.options) for index in range(len(SPLITS))]
+
+        kept = 0
+        for parts in map_ahead(by_split, visits):
+            for split, part in zip(SPLITS, parts, strict=True):
+                in_windows = writer.add(split, part.timelines, part.own)
+                left_out = int(part.own.sum()) - in_windows
+                self.ledger.dropped[NO_TARGET if "target" in self.fields else WINDOW_TOO_SHORT] += left_out
+                kept += in_windows
         if self.ledger.rows and not kept:
             losses = ", ".join(f"{count:,} {reason}" for reason, count in self.ledger.dropped.most_common() if count)
             raise UserError(

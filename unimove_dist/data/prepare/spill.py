@@ -35,6 +35,15 @@ class Spill:
         for _, pieces in sorted(self._pieces.items()):
             yield pl.concat(self._read(*piece) for piece in pieces).rechunk()
 
+    def drain(self) -> Iterator[pl.DataFrame]:
+        """Each piece once, the newest first, giving its space back."""
+        pieces = sorted(piece for group in self._pieces.values() for piece in group)
+        self._pieces = {}
+        for start, size in reversed(pieces):
+            rows = self._read(start, size)
+            self._file.truncate(start)
+            yield rows
+
     def _read(self, start: int, size: int) -> pl.DataFrame:
         self._file.seek(start)
         return pl.read_ipc_stream(self._file.read(size))

@@ -1,5 +1,6 @@
 """The spellings of a time. Each is read as `wall`, the microseconds on its face, and `offset`, its seconds from UTC."""
 
+import re
 from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
 
@@ -67,7 +68,7 @@ class TimestampParser:
     def _from_text(self, column: pl.Series) -> pl.DataFrame:
         """Each reader sees only what the ones before it left."""
         wall, offset = (pl.repeat(None, len(column), dtype=pl.Int64, eager=True) for _ in range(2))
-        readers = [_from_iso, _from_epoch_text, self._from_other_spellings]
+        readers = [_from_iso_like_the_first, _from_iso, _from_epoch_text, self._from_other_spellings]
         # The order changes only the speed: start with the first that reads any of the top rows.
         first = next((read for read in readers if read(column.head(10))["wall"].count()), readers[0])
         for read in sorted(readers, key=lambda read: read != first):
@@ -167,6 +168,17 @@ def _to_iso(parts: pl.DataFrame) -> pl.Series:
         pl.col("zone").fill_null(""),
     )
     return parts.select(iso).to_series()
+
+
+def _from_iso_like_the_first(column: pl.Series) -> pl.DataFrame:
+    """The usual case, at a quarter of the cost: only the digits of the date and the clock vary."""
+    shape = re.fullmatch(r"[\d-]{10}([T ])[\d:]{8}((?:\.0+)?(?:Z|[-+][:\d]+)?)", column[0] or "")
+    sample = _from_iso(column.head(1))
+    if shape is None or sample["wall"][0] is None:
+        return sample.clear(len(column))
+    spelling = f"%Y-%m-%d{shape[1]}%H:%M:%S{shape[2]}"
+    wall = column.str.to_datetime(spelling, time_unit="us", strict=False, cache=False).dt.epoch("us")
+    return wall.to_frame("wall").with_columns(offset=pl.lit(sample["offset"][0], pl.Int64))
 
 
 def _from_iso(column: pl.Series) -> pl.DataFrame:

@@ -21,8 +21,9 @@ def text(column: pl.Series) -> pl.Series:
         return column.bin.encode("hex")
     if column.dtype.is_nested() or column.dtype == pl.Object or column.dtype == pl.Duration:
         return pl.repeat(None, len(column), dtype=pl.String, eager=True)
-    stripped = pl.first().cast(pl.String).str.strip_chars()
-    return column.to_frame().select(pl.when(stripped != "").then(stripped)).to_series()
+    stripped = column.cast(pl.String).str.strip_chars()
+    empty = (stripped == "").fill_null(False)
+    return stripped.set(empty, None) if empty.any() else stripped
 
 
 def is_missing(column: pl.Series) -> pl.Series:
