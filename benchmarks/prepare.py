@@ -63,7 +63,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--millions", type=float, nargs="+", default=[10, 30, 100], help="of rows")
     parser.add_argument("--formats", nargs="+", choices=["csv", "csv.gz", "parquet"], default=["csv"])
-    parser.add_argument("--scratch", type=Path, help="needs 13 GB for 100 million rows")
+    parser.add_argument("--scratch", type=Path, help="needs 12 GB for 100 million rows")
     args = parser.parse_args()
     print(
         "| Input | Rows | Seconds | Million rows a second | Peak GB | Rows in trajectories |\n|---|---|---|---|---|---|"
