@@ -11,6 +11,7 @@ from torch.nn import functional as F
 from unimove_dist.config import ModelConfig
 from unimove_dist.data.batch import Batch
 from unimove_dist.data.locations import Locations
+from unimove_dist.model.kernels import gelu
 
 PAPER_LENGTH = 144
 IGNORED = -100
@@ -39,8 +40,14 @@ def pad(batch: Batch, length: int | None = None) -> tuple[Tensor, Tensor, Tensor
     return torch.from_numpy(location), torch.from_numpy(slot), torch.from_numpy(target)
 
 
+class Gelu(nn.Module):
+    def forward(self, values: Tensor) -> Tensor:
+        # The bf16 rival gets the faster kernel that we use.
+        return gelu(values) if values.dtype == torch.bfloat16 else F.gelu(values, approximate="tanh")
+
+
 def mlp(width: int, hidden: int) -> nn.Sequential:
-    return nn.Sequential(nn.Linear(width, hidden), nn.GELU("tanh"), nn.Linear(hidden, width))
+    return nn.Sequential(nn.Linear(width, hidden), Gelu(), nn.Linear(hidden, width))
 
 
 class Encoder(nn.Module):

@@ -2,6 +2,7 @@ import os
 
 # Before torch loads, and inherited by every rank that a test starts.
 os.environ["OMP_NUM_THREADS"] = "1"
+os.environ["DS_ACCELERATOR"] = "cpu"  # tests/gpu asks for the GPU itself
 
 import pytest
 

@@ -3,12 +3,17 @@
 import json
 import os
 import signal
-import socket
 import subprocess
 import sys
 import time
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+
+import numpy as np
+import pytest
+from safetensors.numpy import load_file
+
+from unimove_dist.parallel.launch import free_port
 
 ROOT = Path(__file__).parent.parent
 BIN = Path(sys.executable).parent
@@ -25,17 +30,12 @@ TINY = [
 ]
 
 
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
-
-
 @contextmanager
-def started(*command, env=None):
+def started(*command, env=None, quiet=False):
     """A process in a session of its own, which ends with the block."""
     env = os.environ | {"PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}", "PYTHONPATH": str(ROOT)} | (env or {})
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    output = subprocess.DEVNULL if quiet else subprocess.PIPE
+    pipes = {"stdout": output, "stderr": output, "text": True}
     with subprocess.Popen(list(map(str, command)), cwd=ROOT, env=env, start_new_session=True, **pipes) as process:
         try:
             yield process
@@ -66,24 +66,27 @@ def rank_environments(size):
 
 
 @contextmanager
-def started_ranks(size, *arguments):
+def started_ranks(size, *arguments, env=None):
     """`python ARGUMENTS` on several ranks, without a launcher's start-up time."""
     with ExitStack() as stack:
-        yield [stack.enter_context(started(sys.executable, *arguments, env=env)) for env in rank_environments(size)]
+        yield [
+            stack.enter_context(started(sys.executable, *arguments, env=rank | (env or {})))
+            for rank in rank_environments(size)
+        ]
 
 
-def run_ranks(size, *arguments, expect=0):
-    with started_ranks(size, *arguments) as ranks:
+def run_ranks(size, *arguments, expect=0, env=None):
+    with started_ranks(size, *arguments, env=env) as ranks:
         return [finish(rank, expect) for rank in ranks]
 
 
-def wait_for(condition, *processes):
+def wait_for(condition, *processes, pause=0.002):
     deadline = time.monotonic() + TIMEOUT
     while not condition():
         for process in processes:
             assert process.poll() is None, process.communicate()
         assert time.monotonic() < deadline, "timed out"
-        time.sleep(0.002)
+        time.sleep(pause)
 
 
 def read_metrics(run):
@@ -98,9 +101,6 @@ def saved_steps(run):
 
 def read_state(run, step=None):
     """A checkpoint's whole tensors by kind and name, joined here from the files as docs/formats.md describes them."""
-    import numpy as np
-    from safetensors.numpy import load_file
-
     pieces = {}
     for path in (run / "checkpoints" / f"step-{step or saved_steps(run)[-1]:09d}").glob("*.safetensors"):
         for key, values in load_file(path).items():
@@ -121,3 +121,9 @@ def assert_same_state(first, second):
 def write_json(path, fields):
     path.write_text(json.dumps(fields))
     return path
+
+
+def require(condition, reason):
+    """Skip a test whose server cannot be had here, except in CI, where it must run."""
+    if not condition:
+        (pytest.fail if os.environ.get("UNIMOVE_TEST_EVERYTHING") else pytest.skip)(reason)

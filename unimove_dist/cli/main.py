@@ -1,11 +1,14 @@
 """The `unimove` command."""
 
 import argparse
+import atexit
+import gc
 import importlib
+import io
 import sys
 from collections.abc import Sequence
 
-COMMANDS = ("simulate", "prepare", "inspect", "train", "evaluate")
+COMMANDS = ("demo", "simulate", "prepare", "inspect", "train", "evaluate", "doctor", "plan")
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -27,6 +30,9 @@ def main(argv: Sequence[str] | None = None) -> None:
 
     from unimove_dist.errors import UserError
 
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a city's name may not fit the terminal's encoding
+    atexit.register(gc.freeze)  # or the exit spends a second collecting torch's own objects
     try:
         args.run(args)
     except (UserError, OSError) as error:

@@ -1,11 +1,10 @@
 """Train a model, or resume a run."""
 
 import argparse
-import sys
 from pathlib import Path
 
 from unimove_dist.cli import arguments
-from unimove_dist.training.preemption import EXIT_PREEMPTED, StopRequest
+from unimove_dist.training.preemption import StopRequest
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -40,4 +39,4 @@ def run(args: argparse.Namespace) -> None:
 
         is_finished = run_job(job, world, stop)
     if not is_finished:
-        sys.exit(EXIT_PREEMPTED)
+        stop.exit_saved()

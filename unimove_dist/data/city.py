@@ -8,7 +8,15 @@ from pydantic import ValidationError
 
 from unimove_dist.data.blocks import decode_block
 from unimove_dist.data.locations import Locations
-from unimove_dist.data.manifest import LOCATIONS_FILE, MANIFEST_FILE, SHARD_FORMAT, Block, Manifest, sha256
+from unimove_dist.data.manifest import (
+    CATEGORY_MAP_FILE,
+    LOCATIONS_FILE,
+    MANIFEST_FILE,
+    SHARD_FORMAT,
+    Block,
+    Manifest,
+    sha256,
+)
 from unimove_dist.data.storage import Storage
 from unimove_dist.data.timelines import Timelines
 from unimove_dist.errors import UserError, describe_invalid
@@ -19,7 +27,7 @@ class City:
         self.storage = storage
         self.name = name
         self.bytes_read = 0
-        text = storage.read(f"{name}/{MANIFEST_FILE}")
+        text = storage.read_manifest(name)
         self.fingerprint = sha256(text)
         self.manifest = self._parse_manifest(text)
         sizes = storage.sizes(name)
@@ -33,6 +41,10 @@ class City:
     def locations(self) -> Locations:
         return Locations.from_bytes(self.read_file(LOCATIONS_FILE), self.manifest.categories, self.manifest.locations)
 
+    def category_map(self) -> dict[str, str]:
+        """From the source's POI categories to the city's, where it was prepared with a mapping."""
+        return json.loads(self.read_file(CATEGORY_MAP_FILE)) if CATEGORY_MAP_FILE in self.manifest.files else {}
+
     def read_file(self, file: str) -> bytes:
         return self._read(file, 0, self.manifest.files[file].size, self.manifest.files[file].sha256)
 
@@ -45,12 +57,12 @@ class City:
 
     def _read(self, file: str, offset: int, size: int, digest: str) -> bytes:
         try:
-            data = self.storage.read(f"{self.name}/{file}", offset, size)
+            data = self.storage.read(f"{self.name}/{file}", offset, size, digest)
         except FileNotFoundError:
             raise self._damaged(file, "is missing") from None
-        self.bytes_read += len(data)
-        if sha256(data) != digest:
+        if data is None:
             raise self._damaged(file, "is damaged: its contents do not match the manifest")
+        self.bytes_read += len(data)
         return data
 
     def _parse_manifest(self, text: bytes) -> Manifest:

@@ -8,12 +8,14 @@ from pydantic import BaseModel, ConfigDict, Field
 SHARD_FORMAT = 1
 MANIFEST_FILE = "manifest.json"
 LOCATIONS_FILE = "locations.safetensors"
+CATEGORY_MAP_FILE = "categories.json"
 
 Split = Literal["train", "val", "test"]
 SPLITS: tuple[Split, ...] = ("train", "val", "test")
 
 # A bare name, so that a manifest cannot point outside its folder, or at a URL or a command.
 FileName = Annotated[str, Field(pattern=r"^[a-z0-9][a-z0-9_.-]*$")]
+Digest = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
 
 
 def sha256(data: bytes) -> str:
@@ -26,7 +28,7 @@ class Record(BaseModel):
 
 class StoredFile(Record):
     size: int
-    sha256: str
+    sha256: Digest
 
 
 class Block(Record):
@@ -35,7 +37,7 @@ class Block(Record):
     file: FileName
     offset: int
     size: int
-    sha256: str
+    sha256: Digest
     users: int
     trajectories: int
     visits: int  # in at least one trajectory

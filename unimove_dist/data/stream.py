@@ -26,7 +26,7 @@ class TrainingStream:
         block_sizes = [reader.block_sizes(config.user_fraction) for reader in readers]
         weights = _city_weights({c.name: int(s.sum()) for c, s in zip(cities, block_sizes, strict=True)}, config)
         used = np.flatnonzero(weights).tolist()
-        self._groups = _count_groups(config.groups, batch_size, len(used))
+        self._groups = count_groups(config.groups, batch_size, len(used))
         self._group_size = batch_size // self._groups
         self._readers = [readers[city] for city in used]
         self._weights = [max(round(weights[city] / weights.max() * _WEIGHT_RESOLUTION), 1) for city in used]
@@ -95,7 +95,7 @@ def _city_weights(sizes: dict[str, int], config: DataConfig) -> np.ndarray:
     return weights
 
 
-def _count_groups(groups: int | None, batch_size: int, num_cities: int) -> int:
+def count_groups(groups: int | None, batch_size: int, num_cities: int) -> int:
     if groups is None:
         return max(count for count in range(1, min(num_cities, _MAX_DEFAULT_GROUPS) + 1) if batch_size % count == 0)
     if batch_size % groups:

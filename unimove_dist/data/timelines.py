@@ -47,14 +47,6 @@ class Timelines:
         scored_before = offsets_of(self.flags & SCORED)
         return int((scored_before[self.trajectories[:, END]] - scored_before[self.trajectories[:, FIRST_TARGET]]).sum())
 
-    @property
-    def num_trajectory_visits(self) -> int:
-        """How many visits lie in at least one trajectory."""
-        size = len(self.location) + 1
-        opened = np.bincount(self.trajectories[:, START], minlength=size)
-        closed = np.bincount(self.trajectories[:, END], minlength=size)
-        return int(np.count_nonzero(np.cumsum(opened - closed)))
-
     @cached_property
     def counted_places(self) -> tuple[np.ndarray, np.ndarray]:
         """Offsets by user into the distinct locations whose visitor count includes that user."""

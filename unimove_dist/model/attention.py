@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from unimove_dist.data.ragged import offsets_of, owners, ranges
 from unimove_dist.model.kernels import has_fused_kernels
+from unimove_dist.model.reorder import take_rows
 from unimove_dist.model.transfer import to_device
 
 _BUCKET_OVERHEAD = 96  # a further attention call costs about as much as this many padding tokens
@@ -23,8 +24,8 @@ class Packing:
         self.offsets = to_device(offsets_of(lengths), device, np.int32)
 
     @cached_property
-    def buckets(self) -> tuple[list[tuple[int, int]], Tensor, Tensor]:
-        """Trajectories of like length, padded: each bucket's shape, each slot's token and each token's slot."""
+    def buckets(self) -> tuple[list[tuple[int, int]], list[Tensor]]:
+        """Trajectories of like length, padded: the shapes, each slot's token, each token's slot and the padding."""
         order = np.argsort(-self._lengths, kind="stable")
         lengths, shapes, start = self._lengths[order], [], 0
         while start < len(lengths):
@@ -35,10 +36,11 @@ class Packing:
         padded = np.concatenate([np.full(count, length) for count, length in shapes])
         owner = owners(padded)
         # Padding repeats the last token. It comes after the real ones, so causality hides it.
-        position = np.minimum(ranges(np.zeros_like(padded), padded), lengths[owner] - 1)
-        slot_token = offsets_of(self._lengths)[order][owner] + position
+        position = ranges(np.zeros_like(padded), padded)
+        slot_token = offsets_of(self._lengths)[order][owner] + np.minimum(position, lengths[owner] - 1)
         token_slot = ranges(offsets_of(padded)[np.argsort(order)], self._lengths)
-        return shapes, to_device(slot_token, self._device), to_device(token_slot, self._device)
+        indexes = (slot_token, token_slot, np.flatnonzero(position >= lengths[owner]))
+        return shapes, [to_device(index, self._device) for index in indexes]
 
 
 class Attention(nn.Module):
@@ -69,8 +71,8 @@ def _attend_fused(qkv: Tensor, packing: Packing) -> Tensor:
 
 def _attend_in_buckets(qkv: Tensor, packing: Packing) -> Tensor:
     """Plain products: at these lengths they are several times faster than the CPU's flash kernel in bf16."""
-    shapes, slot_token, token_slot = packing.buckets
-    padded = qkv.index_select(0, slot_token).split([count * length for count, length in shapes])
+    shapes, (slot_token, token_slot, padding) = packing.buckets
+    padded = take_rows(qkv, slot_token, token_slot).split([count * length for count, length in shapes])
     future = qkv.new_full((packing.longest, packing.longest), -torch.inf).triu_(1)
     mixed = []
     for bucket, (count, length) in zip(padded, shapes, strict=True):
@@ -78,4 +80,4 @@ def _attend_in_buckets(qkv: Tensor, packing: Packing) -> Tensor:
         scores = torch.baddbmm(future[:length, :length], query, key.mT, alpha=query.shape[-1] ** -0.5)
         heads = torch.bmm(scores.softmax(2), value)
         mixed.append(heads.unflatten(0, (count, -1)).transpose(1, 2).flatten(0, 1))
-    return torch.cat(mixed).index_select(0, token_slot)
+    return take_rows(torch.cat(mixed), token_slot, slot_token, padding)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from unimove_dist.model.kernels import compute_dtype, has_fused_kernels
+from unimove_dist.model.kernels import compute_dtype, gelu, gelu_kind, has_fused_kernels
 
 
 class Experts(nn.Module):
@@ -43,7 +43,7 @@ def run_grouped(rows: Tensor, counts: Tensor, *weights: Tensor) -> Tensor:
             weight.register_hook(lambda gradient: torch.where(counts[:, None, None] > 0, gradient, 0))
         return torch.addmm(F.grouped_mm(values, weight, offs=ends), membership, bias)
 
-    return linear(F.gelu(linear(rows, *weights[:2]), approximate="tanh"), *weights[2:])
+    return linear(gelu(linear(rows, *weights[:2])), *weights[2:])
 
 
 class _ExpertLoop(torch.autograd.Function):
@@ -56,7 +56,7 @@ class _ExpertLoop(torch.autograd.Function):
         output, saved = torch.empty_like(rows), []
         for expert, (given, result) in enumerate(zip(rows.split(counts), output.split(counts), strict=True)):
             inner = torch.addmm(up_bias[expert], given, up[expert].T)
-            active = F.gelu(inner, approximate="tanh")
+            active = gelu(inner)
             torch.addmm(down_bias[expert], active, down[expert].T, out=result)
             saved += [inner, active]
         ctx.counts = counts
@@ -73,7 +73,7 @@ class _ExpertLoop(torch.autograd.Function):
             inner, active = saved[2 * expert : 2 * expert + 2]
             torch.mm(d_result.T, active, out=d_down[expert])
             torch.sum(d_result, 0, out=d_down_bias[expert])
-            d_inner = torch.ops.aten.gelu_backward(d_result @ down[expert], inner, approximate="tanh")
+            d_inner = torch.ops.aten.gelu_backward(d_result @ down[expert], inner, approximate=gelu_kind(inner))
             torch.mm(d_inner.T, given, out=d_up[expert])
             torch.sum(d_inner, 0, out=d_up_bias[expert])
             torch.mm(d_inner, up[expert], out=d_given)

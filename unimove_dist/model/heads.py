@@ -9,6 +9,7 @@ from unimove_dist.model.shortlist import NUM_PAIR_FEATURES, Shortlist
 
 NUM_PLANES = 3
 NUM_GAPS = SLOTS_PER_WEEK  # in half-hours; the last stands for all longer ones
+NUM_TIME_LOGITS = NUM_GAPS + SLOTS_PER_DAY
 
 
 class ShortlistScorer(nn.Module):
@@ -38,7 +39,7 @@ class Heads(nn.Module):
         self.intent = nn.Linear(config.width, config.location_width or config.width, bias=False)
         self.scorer = ShortlistScorer(config.width, config.shortlist_width) if config.shortlist else None
         self.planes = nn.Linear(config.width, NUM_PLANES) if config.shortlist else None
-        self.time = nn.Linear(config.width, NUM_GAPS + SLOTS_PER_DAY) if config.time_head else None
+        self.time = nn.Linear(config.width, NUM_TIME_LOGITS) if config.time_head else None
 
     def forward(self, hidden: Tensor, shortlist: Shortlist | None, slot: Tensor) -> dict[str, Tensor]:
         """`slot` is the current visit's half-hour of the day."""

@@ -14,6 +14,16 @@ def without_autocast(tensor: Tensor) -> torch.autocast:
     return torch.autocast(tensor.device.type, enabled=False)
 
 
+def gelu_kind(tensor: Tensor) -> str:
+    """The model's GELU is the tanh form. On a CPU the exact form is three times faster, and they differ by less than
+    0.0005, which is below the rounding of bf16."""
+    return "none" if tensor.dtype == torch.bfloat16 and not tensor.is_cuda else "tanh"
+
+
+def gelu(tensor: Tensor) -> Tensor:
+    return torch.nn.functional.gelu(tensor, approximate=gelu_kind(tensor))
+
+
 def has_fused_kernels(tensor: Tensor) -> bool:
     """Grouped products and variable-length attention need bf16 on an Ampere or later GPU, and aligned rows."""
     return (

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.utils.checkpoint import checkpoint
 
-from unimove_dist.model.kernels import chunk_rows, compute_dtype
+from unimove_dist.model.kernels import chunk_rows, compute_dtype, gelu
 
 _NUM_CROSS_LAYERS = 2
 _TOWER_ELEMENTS = 2**25  # past this, the deep layer is recomputed in the backward pass instead of kept
@@ -46,7 +46,7 @@ class FoldedTower(NamedTuple):
         for layer in self.cross.T:
             scale = scale * (1 + (features * layer[:-1]).sum(1, keepdim=True)) + layer[-1]
         dtype = self.inner.dtype
-        hidden = F.gelu(features.to(dtype) @ self.inner, approximate="tanh")
+        hidden = gelu(features.to(dtype) @ self.inner)
         linear = torch.cat([features * scale, features[:, -1:]], 1).to(dtype)
         return torch.cat([hidden, F.pad(linear, (0, len(self.readout) - hidden.shape[1] - linear.shape[1]))], 1)
 

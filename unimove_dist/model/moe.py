@@ -7,7 +7,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from unimove_dist.model.experts import Experts
-from unimove_dist.model.kernels import compute_dtype, without_autocast
+from unimove_dist.model.kernels import compute_dtype, gelu, without_autocast
+from unimove_dist.model.reorder import invert, mix_rows, take_rows
 
 
 class LocalExchange(nn.Module):
@@ -41,11 +42,10 @@ class MixtureOfExperts(nn.Module):
         top_logits, chosen = logits.topk(self.top_k)
         sorted_experts, order = chosen.flatten().sort(stable=True)
         bounds = torch.searchsorted(sorted_experts, torch.arange(logits.shape[1] + 1, device=hidden.device))
-        rows = hidden.to(compute_dtype(hidden)).index_select(0, order // self.top_k)
+        places = invert(order).view_as(chosen)
+        rows = take_rows(hidden.to(compute_dtype(hidden)), order // self.top_k, places)
         results = self.exchange(rows, bounds.diff(), self.experts)
-        by_token = results.index_select(0, order.argsort()).unflatten(0, chosen.shape)
-        gates = top_logits.softmax(1).to(results.dtype)
-        return (by_token * gates[..., None]).sum(1), logits.softmax(1).sum(0), chosen
+        return mix_rows(results, top_logits.softmax(1), places, order), logits.softmax(1).sum(0), chosen
 
 
 class FeedForward(nn.Module):
@@ -56,5 +56,5 @@ class FeedForward(nn.Module):
         self.up, self.down = nn.Linear(width, 4 * width), nn.Linear(4 * width, width)
 
     def forward(self, hidden: Tensor, noise: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
-        output = self.down(F.gelu(self.up(hidden), approximate="tanh"))
+        output = self.down(gelu(self.up(hidden)))
         return output, hidden.new_zeros(1, dtype=torch.float32), hidden.new_zeros((len(hidden), 1), dtype=torch.long)

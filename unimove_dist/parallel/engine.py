@@ -2,6 +2,8 @@
 
 import logging
 import math
+import os
+import warnings
 from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any, TypeVar
@@ -17,6 +19,7 @@ from unimove_dist.model.moe import LocalExchange, MakeExchange
 from unimove_dist.model.unimove import UniMove
 from unimove_dist.parallel.deepspeed_file import EngineSetup
 from unimove_dist.parallel.exchange import AllToAllExchange, expert_group_name
+from unimove_dist.parallel.lean_step import LeanStep
 from unimove_dist.parallel.zero_state import ZeroState
 
 Result = TypeVar("Result")
@@ -41,8 +44,10 @@ class Engine:
         self.state = ZeroState(self._engine, self.model, setup.stage, setup.expert_ranks)
         if setup.stage == 0:
             self._adam.register_step_pre_hook(self._skip_if_not_finite)
-        if setup.precision == "fp16":
+        elif setup.precision == "fp16":
             self._engine.optimizer.loss_scaler.raise_error_at_min_scale = False  # the trainer counts skipped steps
+        elif setup.stage < 3:
+            self._engine.optimizer.step = LeanStep(self._engine.optimizer)
 
     def call(self, function: Callable[[UniMove], Result]) -> Result:
         """Run `function` on the model, in the engine's precision."""
@@ -74,6 +79,9 @@ class Engine:
 
 def start_deepspeed(module: nn.Module, optimizer: torch.optim.Optimizer, config: dict[str, Any]) -> Any:
     deepspeed.logger.setLevel(logging.INFO if config.get("wall_clock_breakdown") else logging.ERROR)
+    warnings.filterwarnings("ignore", r"`torch\.distributed\.\w+` is deprecated")  # DeepSpeed's calls, not ours
+    # ZeRO imports a compiled optimizer that we never use, and loading the compiler takes a second.
+    os.environ.setdefault("TORCHDYNAMO_DISABLE", "1")
     # Only inference uses this operator, and it would take a compiler and a minute to build.
     deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
     return deepspeed.initialize(model=module, optimizer=optimizer, config=config)[0]

@@ -10,6 +10,7 @@ from deepspeed.utils import groups
 from torch import Tensor, nn
 
 from unimove_dist.model.moe import LocalExchange
+from unimove_dist.model.reorder import invert, take_rows
 
 
 def expert_group_name(expert_ranks: int) -> str:
@@ -42,8 +43,9 @@ class AllToAllExchange(LocalExchange, MoE):
             # Rows arrive by sender, and the experts want them by expert.
             expert = torch.arange(self.num_experts, device=rows.device) % self.num_local_experts
             order = expert.repeat_interleave(arriving, output_size=len(rows)).argsort(stable=True)
-            results = experts(rows.index_select(0, order), arriving.view(self.ep_size, -1).sum(0))
-            results = results.index_select(0, order.argsort())
+            back = invert(order)
+            results = experts(take_rows(rows, order, back), arriving.view(self.ep_size, -1).sum(0))
+            results = take_rows(results, back, order)
         return _AllToAll.apply(results, received, sent, self.group)
 
 

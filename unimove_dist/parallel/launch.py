@@ -1,7 +1,9 @@
 """Finding this process's place in a job, whichever launcher started it. Imports nothing slow."""
 
 import os
+import socket
 import subprocess
+import sys
 from dataclasses import dataclass
 
 from unimove_dist.errors import UserError
@@ -31,6 +33,18 @@ def find_placement() -> Placement:
     env.setdefault("MASTER_PORT", str(20_000 + (int(env["SLURM_JOB_ID"]) * 8 + int(env["SLURM_STEP_ID"])) % 12_000))
     local_size = -(-size // int(env["SLURM_STEP_NUM_NODES"]))
     return Placement(int(env["SLURM_PROCID"]), size, int(env["SLURM_LOCALID"]), local_size)
+
+
+def free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def deepspeed_command(ranks: int) -> list[str]:
+    """The launcher, for ranks on this machine alone. The script and its arguments follow."""
+    options = ["--hostfile=", f"--num_accelerators={ranks}", f"--master_port={free_port()}", "--log_level=error"]
+    return [sys.executable, "-m", "deepspeed.launcher.runner", *options]
 
 
 def _first_node_address(nodes: str) -> str:

@@ -16,6 +16,7 @@ import torch
 import torch.distributed as dist
 
 from unimove_dist.errors import UserError
+from unimove_dist.parallel.deepspeed_file import Precision
 from unimove_dist.parallel.launch import Placement, find_placement
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
@@ -76,12 +77,16 @@ def join_world(timeout: float) -> Iterator[World]:
     # DeepSpeed reads these, and takes LOCAL_RANK for the number of the device.
     os.environ.update(RANK=str(placement.rank), WORLD_SIZE=str(placement.size), LOCAL_RANK=str(device.index or 0))
     start_seconds = max(timeout, _MIN_START_SECONDS)
+    patience = timedelta(seconds=start_seconds)
+    store = dist.HashStore() if placement.size == 1 else next(dist.rendezvous("env://", timeout=patience))[0]
+    if device.type == "cuda":
+        reserve_gpu(store, str(torch.cuda.get_device_properties(device).uuid), placement.rank)
     dist.init_process_group(
         "nccl" if device.type == "cuda" else "gloo",
-        store=dist.HashStore() if placement.size == 1 else None,
+        store=dist.PrefixStore("unimove", store),
         rank=placement.rank,
         world_size=placement.size,
-        timeout=timedelta(seconds=start_seconds),
+        timeout=patience,
         device_id=device if device.type == "cuda" else None,
     )
     world = World(placement, device, timeout)
@@ -95,6 +100,15 @@ def join_world(timeout: float) -> Iterator[World]:
         dist.destroy_process_group()
     finally:
         faulthandler.cancel_dump_traceback_later()
+
+
+def reserve_gpu(store: dist.Store, gpu: str, rank: int) -> None:
+    """NCCL would fail on a shared GPU too, but without saying why."""
+    owner = int(store.compare_set(f"gpu/{gpu}", "", str(rank)))
+    if owner != rank:
+        raise UserError(
+            f"Ranks {owner} and {rank} were both given GPU {gpu}. Start no more tasks a node than it has GPUs."
+        )
 
 
 def _claim_device(placement: Placement) -> torch.device:
@@ -116,6 +130,12 @@ def _claim_device(placement: Placement) -> torch.device:
         ctypes.CDLL(None).mallopt(_M_MMAP_MAX, 0)
         ctypes.CDLL(None).mallopt(_M_TRIM_THRESHOLD, -1)
     return torch.device("cpu")
+
+
+def best_precision(world: World) -> Precision:
+    if world.sum(has_bf16(world.device)) == world.size:
+        return "bf16"
+    return "fp16" if world.device.type == "cuda" else "fp32"
 
 
 def has_bf16(device: torch.device) -> bool:

@@ -35,6 +35,7 @@ class RunRecord(Record):
     data: str
     cities: dict[str, str]  # each manifest's hash
     categories: tuple[str, ...]
+    category_maps: dict[str, dict[str, str]]  # by city
     precision: Precision
 
     @classmethod

@@ -9,8 +9,8 @@ from unimove_dist.data.city import City, open_cities
 from unimove_dist.data.simulator import simulate
 from unimove_dist.data.stream import TrainingStream
 from unimove_dist.errors import UserError
-from unimove_dist.parallel.deepspeed_file import DeepSpeedFile, EngineSetup, Precision
-from unimove_dist.parallel.world import World, has_bf16
+from unimove_dist.parallel.deepspeed_file import DeepSpeedFile, EngineSetup
+from unimove_dist.parallel.world import World, best_precision
 from unimove_dist.runs.checkpoints import CHECKPOINTS_FOLDER, Checkpoints
 from unimove_dist.runs.record import RECORD_FILE, RunRecord
 from unimove_dist.training.reporting import METRICS_FILE, TENSORBOARD_FOLDER
@@ -72,7 +72,7 @@ def plan_job(
     if source and config.model != source.config.model:
         changed = [key for key in settings if key.startswith("model.")]
         raise UserError(f"--init-from takes the model of {init_from} as it is. Drop {', '.join(changed)}.")
-    automatic = _best_precision(world)
+    automatic = best_precision(world)
     setup = EngineSetup(
         file, file.precision(pinned.precision if pinned else automatic), world.size, config.parallel.experts
     )
@@ -90,6 +90,7 @@ def plan_job(
             data=data if "://" in data else str(Path(data).absolute()),
             cities={city.name: city.fingerprint for city in cities},
             categories=earlier.categories if (earlier := pinned or source) else categories,
+            category_maps={city.name: city.category_map() for city in cities},
             precision=setup.precision,
         )
         if pinned:
@@ -97,9 +98,3 @@ def plan_job(
         with_counted = config.model.motion or config.model.shortlist
         stream = TrainingStream(cities, config.data, config.train.batch_size, config.train.seed, with_counted)
     return Job(run, record, cities, stream, setup, init_from)
-
-
-def _best_precision(world: World) -> Precision:
-    if world.sum(has_bf16(world.device)) == world.size:
-        return "bf16"
-    return "fp16" if world.device.type == "cuda" else "fp32"

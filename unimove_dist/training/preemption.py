@@ -1,9 +1,12 @@
 """Turning a signal into an orderly stop. Imports nothing slow, so that it can listen before torch loads."""
 
 import signal
+import sys
 from types import FrameType
+from typing import NoReturn
 
 EXIT_PREEMPTED = 75  # EX_TEMPFAIL: the run is saved, and the same command continues it
+_SIGNALS = (signal.SIGUSR1, signal.SIGTERM, signal.SIGINT)
 
 
 class StopRequest:
@@ -11,8 +14,14 @@ class StopRequest:
         self.is_set = False
 
     def listen(self) -> None:
-        for number in (signal.SIGUSR1, signal.SIGTERM, signal.SIGINT):
+        for number in _SIGNALS:
             signal.signal(number, self._handle)
+
+    def exit_saved(self) -> NoReturn:
+        # Once one rank has left, the launcher sends the rest SIGTERM. That must not change their exit code.
+        for number in _SIGNALS:
+            signal.signal(number, signal.SIG_IGN)
+        sys.exit(EXIT_PREEMPTED)
 
     def _handle(self, number: int, _frame: FrameType | None) -> None:
         self.is_set = True

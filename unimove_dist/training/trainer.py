@@ -102,6 +102,7 @@ class Trainer:
             "grad_norm": _finite(grad_norm),
             "targets": targets,
             "seconds": seconds,
+            "time": time.time(),
             "targets_per_second": targets / seconds,
             "learning_rate": rate,
             **({"time_loss": _finite(totals.time_loss)} if self.job.config.model.time_head else {}),

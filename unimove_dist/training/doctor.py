@@ -1,0 +1,118 @@
+"""Checking a cluster with the parts that training uses."""
+
+import math
+import shutil
+import socket
+import time
+import uuid
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+
+import torch
+import torch.distributed as dist
+
+from unimove_dist.config import Config
+from unimove_dist.data.simulator import simulate
+from unimove_dist.errors import UserError
+from unimove_dist.model.inputs import Inputs
+from unimove_dist.model.unimove import UniMove
+from unimove_dist.parallel.deepspeed_file import DeepSpeedFile
+from unimove_dist.parallel.launch import Placement
+from unimove_dist.parallel.world import World, has_bf16
+from unimove_dist.training.job import plan_job
+from unimove_dist.training.objective import Objective
+from unimove_dist.training.trainer import Trainer
+
+_EXCHANGED_NUMBERS = 2**22
+_MAX_EXPERT_RANKS = 16
+_GRADIENT_TOLERANCE = 1e-4
+
+
+def examine(world: World, folder: Path) -> Iterator[str]:
+    """Yields a line for each check that passes, and raises at the first that fails."""
+    yield check_devices(world)
+    yield check_all_to_all(world)
+    scratch = folder / f".doctor-{world.gather(uuid.uuid4().hex)[0]}"
+    try:
+        yield check_file_system(world, scratch)
+        yield check_gradients(world, scratch)
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+
+
+def check_devices(world: World) -> str:
+    """`join_world` has already refused two ranks on one GPU."""
+    name = torch.cuda.get_device_name(world.device) if world.device.type == "cuda" else "CPU"
+    kind = f"{name} {'with' if has_bf16(world.device) else 'without'} bf16, torch {torch.__version__}"
+    hosts, kinds = zip(*world.gather([socket.gethostname(), kind]), strict=True)
+    if len(set(kinds)) > 1:
+        found = "; ".join(f"{hosts[kinds.index(kind)]} has {kind}" for kind in dict.fromkeys(kinds))
+        raise UserError(f"The ranks differ: {found}. Ask for nodes of one kind, with one environment.")
+    placed = ", ".join(f"{count} on {host}" for host, count in Counter(hosts).items())
+    return f"devices: {world.size} rank(s), {placed}; {kind}"
+
+
+def check_all_to_all(world: World) -> str:
+    """Every pair of ranks exchanges a different amount, marked with both their numbers."""
+    peers = torch.arange(world.size, device=world.device)
+    sizes = _EXCHANGED_NUMBERS // world.size + peers + world.rank
+    sent, expected = (marks.repeat_interleave(sizes) for marks in (world.rank << 20 | peers, peers << 20 | world.rank))
+    received = torch.empty_like(sent)
+    for _ in range(2):  # the first round also connects the ranks
+        started = time.perf_counter()
+        dist.all_to_all_single(received, sent, sizes.tolist(), sizes.tolist())
+        is_right = torch.equal(received, expected)
+    rate = min(world.gather(sent.nbytes / (time.perf_counter() - started)))
+    with world.together():
+        if not is_right:
+            raise UserError(f"Rank {world.rank} received wrong data in an all-to-all. Check the network libraries.")
+    return f"all-to-all: right, at {rate / 1e9:.2f} GB/s a rank"
+
+
+def check_file_system(world: World, scratch: Path) -> str:
+    with world.together():
+        scratch.mkdir(parents=True, exist_ok=True)
+        (scratch / f"rank-{world.rank}").write_text(str(world.rank))
+    with world.together():
+        for rank in range(world.size):
+            if not (path := scratch / f"rank-{rank}").is_file() or path.read_text() != str(rank):
+                raise UserError(
+                    f"Rank {world.rank} on {socket.gethostname()} cannot see what rank {rank} wrote in {scratch.parent}. "
+                    "Keep runs on a file system that all nodes share."
+                )
+    return f"file system: every rank reads the others' files in {scratch.parent}"
+
+
+def check_gradients(world: World, scratch: Path) -> str:
+    with world.together():
+        if world.is_main:
+            simulate(scratch / "data", cities=2, users=50, days=6)
+    expert_ranks = max(size for size in range(1, _MAX_EXPERT_RANKS + 1) if world.size % size == 0)
+    settings = {
+        "model.width": 32,
+        "model.experts": 2 * expert_ranks,
+        "parallel.experts": expert_ranks,
+        "train.batch_size": min(4 * world.size, 256),
+        "train.betas": (0, 0.9),  # so that Adam's first moment is the gradient
+    }
+    file = DeepSpeedFile.model_validate({"zero_optimization": {"stage": 2}, "gradient_clipping": 0})
+    job = plan_job(scratch / "run", Config(), settings, file, world, str(scratch / "data"))
+    trainer = Trainer(job, world)
+    trainer.step(trainer.read(0), time.perf_counter())
+
+    alone = UniMove(job.config.model, len(job.record.categories))
+    alone.initialise(job.config.train.seed)
+    inputs = Inputs(job.stream.read(0), trainer.atlas)
+    objective = Objective(job.config, [inputs], None, World(Placement(), world.device, world.timeout))
+    names, parameters = zip(*alone.to(world.device).named_parameters(), strict=True)
+    expected = dict(zip(names, torch.autograd.grad(objective(inputs, alone), parameters), strict=True))
+    worst = 0.0
+    for fragment in trainer.engine.state.fragments():
+        ours, whole = fragment.tensors["exp_avg"], expected[fragment.name].flatten()
+        difference = (ours - whole[fragment.offset : fragment.offset + len(ours)]).abs().nan_to_num(math.inf).max()
+        worst = max(worst, float(difference / (whole.abs().max() + 1e-3)))
+    worst = max(world.gather(worst))
+    if worst > _GRADIENT_TOLERANCE:
+        raise UserError(f"Gradients differ from one process's by {worst:.1e}. Do not train with this installation.")
+    return f"gradients: within {worst:.1e} of one process, with experts split {expert_ranks} way(s) under ZeRO 2"
