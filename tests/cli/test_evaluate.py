@@ -69,8 +69,8 @@ def test_history_helps_the_model_and_the_counting_predictor(trained, evaluate):
 
 
 def test_the_table_has_the_counting_predictor_and_needs_no_deepspeed(trained):
-    script = f"import sys; sys.modules['deepspeed'] = None; from unimove_dist.cli.main import main; main(['evaluate', {str(trained)!r}])"
-    output, _ = run_program(sys.executable, "-c", script)
+    script = "import sys; sys.modules['deepspeed'] = None; from unimove_dist.cli.main import main; main()"
+    output, _ = run_program(sys.executable, "-c", script, "evaluate", trained)
     assert output.count("counting") == output.count("on new places") == 3
 
 

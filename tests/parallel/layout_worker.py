@@ -5,9 +5,11 @@ import shutil
 import sys
 from pathlib import Path
 
+import deepspeed
 import torch
 
 from unimove_dist.config import load_config, parse_settings
+from unimove_dist.parallel import lean_step
 from unimove_dist.parallel.deepspeed_file import DeepSpeedFile
 from unimove_dist.parallel.world import join_world
 from unimove_dist.runs.checkpoints import Checkpoints
@@ -61,9 +63,8 @@ def run_case(case, world):
 
 if __name__ == "__main__":
     with join_world(120) as world:
-        import deepspeed
-
         # DeepSpeed refuses fp16 on most CPUs for being slow. Its loss scaling is the same code as on a GPU.
         deepspeed.get_accelerator().is_fp16_supported = lambda: True
+        lean_step._CHUNK_ELEMENTS = 1500  # so that tensors are cut, and chunks hold several
         for case in json.loads(Path(sys.argv[1]).read_text()):
             run_case(case, world)

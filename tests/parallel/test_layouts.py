@@ -5,14 +5,17 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from safetensors.numpy import load_file
 
 from tests.support import TINY, assert_same_state, read_state, run_ranks, write_json
+from unimove_dist.cli.main import main
 
 pytestmark = pytest.mark.xdist_group("layouts")
 
 # With beta1 at 0, Adam's first moment is the step's clipped gradient. A large epsilon keeps Adam from blowing up the
 # rounding noise in gradients that are truly zero.
 SETTINGS = [*TINY, "train.steps=6", "train.betas=0,0.9", "train.epsilon=0.001", "train.balance=0.5"]
+SETTINGS += ["train.validation_trajectories=100"]
 MODELS = {"small": [], "paper": ["model.layers=2", "model.location_width=null", "data.history=0"]}
 
 
@@ -45,6 +48,7 @@ SAME_AS_ONE_PROCESS = {
     "accumulation": case(1, stage=1, accumulation=3),
     "empty micro-batches, ZeRO 0": case(4, 2, 0, accumulation=2),
     "empty micro-batches, ZeRO 2": case(4, 4, 2, accumulation=2),
+    "accumulation, ZeRO 1, experts split": case(2, 2, 1, accumulation=2),
     "activation checkpointing": case(2, 2, 2, settings=RECOMPUTE),
     "ZeRO 3": case(2, 1, 3),
     "ZeRO 3, recomputed, empty micro-batches": case(4, 1, 3, accumulation=2, settings=RECOMPUTE),
@@ -136,9 +140,14 @@ def test_the_reference_has_clipping_an_idle_expert_and_a_gradient_for_every_tens
     assert (before[router] != after[router]).all()
 
 
-def test_each_rank_holds_and_saves_only_its_own_experts(runs):
-    from safetensors.numpy import load_file
+def test_experts_saved_on_four_ranks_join_into_the_model_that_was_trained(runs, capsys):
+    main(["evaluate", str(runs / SAVED), "--split", "val", "--json"])
+    for city, metrics in json.loads(capsys.readouterr().out)["cities"].items():
+        expected = result(runs / SAVED)["validation"][city]
+        assert {name: metrics[name] for name in expected} == pytest.approx(expected, rel=1e-5)
 
+
+def test_each_rank_holds_and_saves_only_its_own_experts(runs):
     folder = runs / "4 ranks, experts on 4, ZeRO 0" / "checkpoints" / "step-000000001"
     for rank in range(4):
         pieces = {key: len(values) for key, values in load_file(folder / f"weights-{rank:05d}.safetensors").items()}

@@ -1,4 +1,5 @@
 import json
+from itertools import pairwise
 
 import pytest
 import torch
@@ -19,10 +20,7 @@ def checkpoints(tmp_path):
 
 def pieces(cuts, value):
     whole = torch.arange(10.0) + value
-    return [
-        Fragment("w", a, {kind: whole[a:b].clone() for kind in EVERYTHING})
-        for a, b in zip(cuts, cuts[1:], strict=False)
-    ]  # noqa: RUF007
+    return [Fragment("w", a, {kind: whole[a:b].clone() for kind in EVERYTHING}) for a, b in pairwise(cuts)]
 
 
 def test_pruning_keeps_the_latest_and_what_they_call_best(checkpoints):

@@ -9,7 +9,13 @@ from unimove_dist.errors import UserError
 from unimove_dist.runs import lock
 from unimove_dist.runs.lock import RunLock
 
-HOLD = "import sys, time, pathlib; from unimove_dist.runs.lock import RunLock; RunLock(pathlib.Path(sys.argv[1])); print(flush=True); time.sleep(600)"
+HOLD = """
+import pathlib, sys, time
+from unimove_dist.runs.lock import RunLock
+RunLock(pathlib.Path(sys.argv[1]))
+print(flush=True)
+time.sleep(600)
+"""
 
 
 @pytest.mark.parametrize("elsewhere", [False, True])

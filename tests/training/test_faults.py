@@ -65,7 +65,10 @@ def test_kills_and_signals_change_neither_the_weights_nor_the_logs(data, undistu
         before = saved_steps(tmp_path)[-1]
         with started_ranks(2, *arguments) as ranks:
             assert "Resuming" in ranks[0].stderr.readline()
-            ranks[rank].send_signal(number)
+            # Launchers repeat the signal, during the save and while the ranks leave.
+            while ranks[rank].poll() is None:
+                ranks[rank].send_signal(number)
+                time.sleep(0.005)
             for process in ranks:
                 finish(process, EXIT_PREEMPTED)
         assert before < saved_steps(tmp_path)[-1] == len(read_metrics(tmp_path)) < STEPS

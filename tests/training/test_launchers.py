@@ -11,7 +11,8 @@ pytestmark = pytest.mark.xdist_group("launchers")
 
 LAUNCHERS = {
     "deepspeed": "deepspeed --num_accelerators 2 --master_port {port}",
-    "deepspeed with a hostfile": "deepspeed --hostfile {hostfile} --no_ssh --node_rank 0 --master_addr 127.0.0.1 --master_port {port}",
+    "deepspeed with a hostfile": "deepspeed --hostfile {hostfile} --no_ssh --node_rank 0 --master_addr 127.0.0.1 "
+    "--master_port {port}",
     "torchrun": "torchrun --nproc-per-node 2 --master-addr 127.0.0.1 --master-port {port}",
     "accelerate": "accelerate launch --config_file launchers/accelerate.yaml --main_process_port {port}",
     "accelerate --use_deepspeed": "accelerate launch --use_deepspeed --num_processes 2 --main_process_port {port}",
@@ -53,6 +54,6 @@ def test_two_expert_parallel_ranks_match_plain_python(data, plain_python, tmp_pa
 
 
 def test_doctor_notices_ranks_that_do_not_share_a_folder(tmp_path):
-    script = f"import os; from unimove_dist.cli.main import main; main(['doctor', '--out', {str(tmp_path)!r} + '/' + os.environ['RANK']])"
-    for output, errors in run_ranks(2, "-c", script, expect=1):
+    script = "import os, sys; from unimove_dist.cli.main import main; sys.argv[-1] += os.environ['RANK']; main()"
+    for output, errors in run_ranks(2, "-c", script, "doctor", "--out", tmp_path / "disk", expect=1):
         assert "cannot see what rank 1 wrote" in errors and "gradients" not in output

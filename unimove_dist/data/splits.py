@@ -39,7 +39,7 @@ class SplitReader:
 
     def plan_scan(self, limit: int | None = None) -> list[tuple[int, range]]:
         """The block and rows of each batch of one pass in stored order, over at most `limit` trajectories."""
-        sizes = np.diff(self._trajectory_offsets.clip(max=limit))
+        sizes = np.diff(np.minimum(self._trajectory_offsets, limit or self._trajectory_offsets[-1]))
         return [
             (block, range(start, min(start + SCAN_TRAJECTORIES, size)))
             for block, size in enumerate(sizes.tolist())

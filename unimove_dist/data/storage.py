@@ -23,9 +23,10 @@ class Storage:
     def __init__(self, root: str) -> None:
         self.root, self._is_remote = root, "://" in root
         try:
-            self._files, self._path = fsspec.url_to_fs(root) if self._is_remote else (fsspec.filesystem("file"), root)
+            self._files, path = fsspec.url_to_fs(root) if self._is_remote else (fsspec.filesystem("file"), root)
         except (ImportError, ValueError) as error:
             raise UserError(f"{root} cannot be opened: {error}") from None
+        self._path: str = path
         self._cache = BlockCache() if self._is_remote else None
 
     def describe(self, path: str) -> str:

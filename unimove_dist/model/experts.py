@@ -1,5 +1,6 @@
 """Feed-forward experts with stacked weights, so that each has a gradient in every step even without rows."""
 
+from itertools import accumulate
 from typing import Any
 
 import torch
@@ -7,6 +8,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from unimove_dist.model.kernels import compute_dtype, gelu, gelu_kind, has_fused_kernels
+
+_ROUND_ROWS = 16
 
 
 class Experts(nn.Module):
@@ -47,34 +50,46 @@ def run_grouped(rows: Tensor, counts: Tensor, *weights: Tensor) -> Tensor:
 
 
 class _ExpertLoop(torch.autograd.Function):
-    """One expert after another, written by hand so that outputs and gradients land in place and are never stacked."""
+    """One expert after another, written by hand so that outputs and gradients land in place and are never stacked.
+
+    The CPU's kernels are compiled for each new shape, so an expert takes a round number of rows, running on into the
+    next expert's. Those extra rows are zeroed where they would count, and their results are then overwritten.
+    """
 
     @staticmethod
     def forward(
         ctx: Any, rows: Tensor, counts: list[int], up: Tensor, up_bias: Tensor, down: Tensor, down_bias: Tensor
     ) -> Tensor:
+        rows = F.pad(rows, (0, 0, 0, _ROUND_ROWS))
         output, saved = torch.empty_like(rows), []
-        for expert, (given, result) in enumerate(zip(rows.split(counts), output.split(counts), strict=True)):
-            inner = torch.addmm(up_bias[expert], given, up[expert].T)
+        for expert, span in enumerate(_rounded_spans(counts)):
+            inner = torch.addmm(up_bias[expert], rows[span], up[expert].T)
+            inner[counts[expert] :] = 0
             active = gelu(inner)
-            torch.addmm(down_bias[expert], active, down[expert].T, out=result)
+            torch.addmm(down_bias[expert], active, down[expert].T, out=output[span])
             saved += [inner, active]
         ctx.counts = counts
         ctx.save_for_backward(rows, up, down, *saved)
-        return output
+        return output[:-_ROUND_ROWS]
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         rows, up, down, *saved = ctx.saved_tensors
+        gradient = F.pad(gradient, (0, 0, 0, _ROUND_ROWS))
         d_rows, d_up, d_down = torch.empty_like(rows), torch.empty_like(up), torch.empty_like(down)
         d_up_bias, d_down_bias = up.new_empty(up.shape[:2]), down.new_empty(down.shape[:2])
-        parts = zip(*(tensor.split(ctx.counts) for tensor in (rows, d_rows, gradient.contiguous())), strict=True)
-        for expert, (given, d_given, d_result) in enumerate(parts):
-            inner, active = saved[2 * expert : 2 * expert + 2]
-            torch.mm(d_result.T, active, out=d_down[expert])
-            torch.sum(d_result, 0, out=d_down_bias[expert])
-            d_inner = torch.ops.aten.gelu_backward(d_result @ down[expert], inner, approximate=gelu_kind(inner))
-            torch.mm(d_inner.T, given, out=d_up[expert])
+        for expert, span in enumerate(_rounded_spans(ctx.counts)):
+            (inner, active), count = saved[2 * expert : 2 * expert + 2], ctx.counts[expert]
+            torch.mm(gradient[span].T, active, out=d_down[expert])
+            torch.sum(gradient[span][:count], 0, out=d_down_bias[expert])
+            d_inner = torch.ops.aten.gelu_backward(gradient[span] @ down[expert], inner, approximate=gelu_kind(inner))
+            d_inner[count:] = 0
+            torch.mm(d_inner.T, rows[span], out=d_up[expert])
             torch.sum(d_inner, 0, out=d_up_bias[expert])
-            torch.mm(d_inner, up[expert], out=d_given)
-        return d_rows, None, d_up, d_up_bias, d_down, d_down_bias
+            torch.mm(d_inner, up[expert], out=d_rows[span])
+        return d_rows[:-_ROUND_ROWS], None, d_up, d_up_bias, d_down, d_down_bias
+
+
+def _rounded_spans(counts: list[int]) -> list[slice]:
+    starts = accumulate(counts, initial=0)
+    return [slice(start, start + count + -count % _ROUND_ROWS) for start, count in zip(starts, counts, strict=False)]

@@ -1,6 +1,7 @@
 """The location encoder and the Deep & Cross tower (the paper's equations 4 to 7)."""
 
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple, cast
 
 import torch
 from torch import Tensor, nn
@@ -80,13 +81,16 @@ class LocationTower(nn.Module):
         """The fields of a `FoldedTower`."""
         encoder = self.encoder.matrix()
         is_constant = F.pad(encoder.new_ones(1, 1), (0, 0, len(encoder) - 1, 0))
-        inner = torch.cat([encoder @ up.weight.T + is_constant * up.bias for up in self.up.children()], 1)
+        ups, downs = (cast(Sequence[nn.Linear], layers) for layers in (self.up, self.down))
+        inner = torch.cat([encoder @ up.weight.T + is_constant * up.bias for up in ups], 1)
         merges = self.merge.weight.T.chunk(2)
-        branches = list(zip(self.down.children(), merges[-len(self.down) :], strict=True))
-        readout = [down.weight.T @ merge for down, merge in branches]
-        constant = self.merge.bias + sum(down.bias @ merge for down, merge in branches)
-        cross, added = [encoder.new_zeros(len(encoder) + 1, 0)], torch.zeros_like(self.merge.bias)
-        for layer in self.cross.children():
+        readout = []
+        constant: Tensor = self.merge.bias
+        for down, merge in zip(downs, merges[-len(downs) :], strict=True):
+            readout.append(down.weight.T @ merge)
+            constant = constant + down.bias @ merge
+        cross, added = [encoder.new_zeros(len(encoder) + 1, 0)], torch.zeros_like(constant)
+        for layer in cast(Sequence[_CrossLayer], self.cross):
             cross.append(
                 torch.cat([encoder @ layer.gate.weight.T, (layer.gate.weight @ added + layer.gate.bias)[None]])
             )

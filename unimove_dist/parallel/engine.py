@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 import deepspeed
 import torch
+import torch.distributed as dist
 from deepspeed.moe.utils import split_params_into_different_moe_groups_for_optimizer
 from torch import Tensor, nn
 
@@ -82,6 +83,9 @@ def start_deepspeed(module: nn.Module, optimizer: torch.optim.Optimizer, config:
     warnings.filterwarnings("ignore", r"`torch\.distributed\.\w+` is deprecated")  # DeepSpeed's calls, not ours
     # ZeRO imports a compiled optimizer that we never use, and loading the compiler takes a second.
     os.environ.setdefault("TORCHDYNAMO_DISABLE", "1")
+    # DeepSpeed reads these, and takes LOCAL_RANK for the number of the device.
+    device = torch.cuda.current_device() if deepspeed.get_accelerator().device_name() == "cuda" else 0
+    os.environ.update(RANK=str(dist.get_rank()), WORLD_SIZE=str(dist.get_world_size()), LOCAL_RANK=str(device))
     # Only inference uses this operator, and it would take a compiler and a minute to build.
     deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
     return deepspeed.initialize(model=module, optimizer=optimizer, config=config)[0]
@@ -99,7 +103,8 @@ class _Caller(nn.Module):
 
 
 def _parameter_groups(model: UniMove, weight_decay: float, expert_ranks: int) -> list[dict[str, Any]]:
-    decayed, plain = [], []
+    decayed: list[nn.Parameter] = []
+    plain: list[nn.Parameter] = []
     for name, parameter, held in model.held_parameters():
         (plain if name.endswith(("bias", "norm.weight")) else decayed).append(parameter)
         if held and expert_ranks > 1:

@@ -74,11 +74,11 @@ class World:
 def join_world(timeout: float) -> Iterator[World]:
     placement = find_placement()
     device = _claim_device(placement)
-    # DeepSpeed reads these, and takes LOCAL_RANK for the number of the device.
-    os.environ.update(RANK=str(placement.rank), WORLD_SIZE=str(placement.size), LOCAL_RANK=str(device.index or 0))
     start_seconds = max(timeout, _MIN_START_SECONDS)
     patience = timedelta(seconds=start_seconds)
-    store = dist.HashStore() if placement.size == 1 else next(dist.rendezvous("env://", timeout=patience))[0]
+    store: dist.Store = dist.HashStore()
+    if placement.size > 1:
+        store, _, _ = next(dist.rendezvous("env://", placement.rank, placement.size, timeout=patience))
     if device.type == "cuda":
         reserve_gpu(store, str(torch.cuda.get_device_properties(device).uuid), placement.rank)
     dist.init_process_group(

@@ -78,8 +78,8 @@ def check_file_system(world: World, scratch: Path) -> str:
         for rank in range(world.size):
             if not (path := scratch / f"rank-{rank}").is_file() or path.read_text() != str(rank):
                 raise UserError(
-                    f"Rank {world.rank} on {socket.gethostname()} cannot see what rank {rank} wrote in {scratch.parent}. "
-                    "Keep runs on a file system that all nodes share."
+                    f"Rank {world.rank} on {socket.gethostname()} cannot see what rank {rank} wrote in "
+                    f"{scratch.parent}. Keep runs on a file system that all nodes share."
                 )
     return f"file system: every rank reads the others' files in {scratch.parent}"
 
