@@ -16,7 +16,7 @@ from unimove_dist.data.city import open_cities
 
 SEEDS = (0, 1, 2)
 HISTORIES = (0, Config().data.history)
-SHORT = "train.steps=300"
+SHORT = "train.steps=200"
 ABLATIONS = [
     "train.seed=0",
     "train.seed=1",
@@ -26,9 +26,7 @@ ABLATIONS = [
     "train.feature_dropout=0",
     "model.coordinates=true model.popularity_bin=true",
 ]
-PAPER = (
-    "--config paper model.layers=2 model.width=128 train.epochs=12 train.learning_rate=0.002 train.validate_every=1000"
-)
+PAPER = "--config paper model.layers=2 model.width=128 train.epochs=12"
 CATCH_ALL = 0  # the row of the published Foursquare split's id 1
 
 
@@ -121,7 +119,7 @@ def paper(runs: Runs) -> None:
 
 
 def foursquare(runs: Runs) -> None:
-    seeds = (f"train.seed={seed} {SHORT}" for seed in SEEDS)
+    seeds = (f"train.seed={seed} train.steps=300" for seed in SEEDS)
     tables = [scored[0] for scored in runs.pool.map(lambda words: runs.score(words, histories=HISTORIES[1:]), seeds)]
     strict = [table.with_columns(pl.when(pl.col("target") != CATCH_ALL).then("rank").alias("rank")) for table in tables]
     rows = [summarise("as published", tables), summarise("the catch-all venue is a miss", strict)]

@@ -18,6 +18,10 @@ from unimove_dist.parallel.launch import free_port
 ROOT = Path(__file__).parent.parent
 BIN = Path(sys.executable).parent
 TIMEOUT = 300
+# `unimove`, with a last path that differs by rank, as one on each node's own disk does.
+LAST_ARGUMENT_BY_RANK = (
+    "import os, sys; from unimove_dist.cli.main import main; sys.argv[-1] += os.getenv('RANK'); main()"
+)
 TINY = [
     "model.width=16",
     "model.heads=2",

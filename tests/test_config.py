@@ -38,6 +38,7 @@ def test_a_file_extends_another_and_the_command_line_wins(tmp_path):
         ("extends: mine.yaml", "extends itself"),
         ("model: {layer: 2}", "unknown key model.layer"),
         ("a: [", "not valid YAML"),
+        ("train: {seed: 1}\ntrain: {steps: 5}", "train is given twice"),
         ("- 1", "must hold sections"),
     ],
 )

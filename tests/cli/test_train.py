@@ -95,11 +95,19 @@ def test_a_missing_or_short_shard_is_refused_at_the_start(data, tmp_path, damage
 
 def test_resuming_with_another_model_data_or_precision_is_refused_by_name(data, trained, tmp_path):
     run = shutil.copytree(trained, tmp_path / "run")
-    file = write_json(tmp_path / "ds.json", {"fp16": {"enabled": True}, "zero_optimization": {"stage": 1}})
+    file = write_json(
+        tmp_path / "ds.json", {"gradient_clipping": 5, "fp16": {"enabled": True}, "zero_optimization": {"stage": 1}}
+    )
     changes = ["model.layers=3", "data.weights.sim0=2", "train.steps=99", "--deepspeed_config", file]
     message = refusal("train", "--data", data, "--out", run, *TINY, "train.learning_rate=0.01", *changes)
     assert "model.layers was 2 and is now 3" in message and "data.weights.sim0 was None" in message
-    assert "and is now fp16" in message and "train.steps" not in message
+    assert "and is now fp16" in message and "train.steps" not in message and "gradient_clipping was 1.0" in message
+    assert "--init-from was None" in refusal("train", "--out", run, "--init-from", trained)
+
+
+def test_a_url_is_not_taken_for_a_folder(capsys):
+    refusal("train", "--out", "memory://bucket/run")
+    assert "is a URL" in capsys.readouterr().err
 
 
 def test_a_folder_with_someone_elses_logs_is_left_alone(data, tmp_path):

@@ -96,6 +96,24 @@ def test_a_damaged_object_and_a_missing_bucket_are_named(server, data):
         open_cities("s3://absent")
 
 
+def test_a_request_that_fails_once_does_not_lose_a_city(data, monkeypatch):
+    files, failed = fsspec.filesystem("memory"), []
+    files.put(f"{data}/", "/flaky/", recursive=True)
+
+    def failing_once(method):
+        def request(path, **options):
+            if "sim1" in path and not failed:
+                failed.append(path)
+                raise ConnectionResetError
+            return method(path, **options)
+
+        return request
+
+    for name in ("ls", "info"):
+        monkeypatch.setattr(files, name, failing_once(getattr(files, name)))
+    assert [city.name for city in open_cities("memory://flaky")] == ["sim0", "sim1", "sim2"] and failed
+
+
 def test_the_cache_stays_under_its_limit_and_drops_damaged_entries(cache_folder, monkeypatch):
     monkeypatch.setenv("UNIMOVE_CACHE_GB", "0.0001")
     cache, blocks = BlockCache(), [bytes([index]) * 1000 for index in range(250)]

@@ -82,4 +82,4 @@ def test_training_learns_and_resumes_bit_for_bit_in_deterministic_mode(data, tmp
 
 def test_nccl_passes_the_doctors_checks_on_every_gpu(tmp_path):
     (output, _), *_ = run_ranks(torch.cuda.device_count(), "launchers/doctor.py", "--out", tmp_path, env=ON_GPU)
-    assert output.count("ok  ") == 4 and torch.cuda.get_device_name() in output
+    assert output.count("ok  ") == 4 + has_bf16(CUDA) and torch.cuda.get_device_name() in output

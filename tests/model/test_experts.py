@@ -5,6 +5,18 @@ from torch.nn import functional as F
 from unimove_dist.model.experts import Experts, run_grouped
 
 
+def test_grouped_experts_yield_gradients_in_one_order_with_or_without_rows():
+    orders = []
+    for counts in ([2, 1], [0, 0]):
+        experts, order = Experts(8, range(2)), []
+        for name, parameter in experts.named_parameters():
+            torch.nn.init.ones_(parameter).register_post_accumulate_grad_hook(lambda _, n=name, o=order: o.append(n))
+        run_grouped(torch.ones(sum(counts), 8), torch.tensor(counts), *experts.parameters()).square().sum().backward()
+        assert [bool(parameter.grad.any()) for parameter in experts.parameters()] == [any(counts)] * 4
+        orders.append(order)
+    assert orders[0] == orders[1]
+
+
 @pytest.mark.parametrize("counts", [[3, 0, 9, 4], [0, 0, 0, 5]], ids=str)
 @pytest.mark.parametrize("grouped", [False, True])
 def test_both_expert_kernels_match_autograd_on_each_expert(counts, grouped):

@@ -9,6 +9,7 @@ import deepspeed
 import torch
 
 from unimove_dist.config import load_config, parse_settings
+from unimove_dist.model import experts
 from unimove_dist.parallel import lean_step
 from unimove_dist.parallel.deepspeed_file import DeepSpeedFile
 from unimove_dist.parallel.world import join_world
@@ -38,6 +39,8 @@ def run_case(case, world):
                 source, checkpoint = run.with_name(case["resumes"]), f"checkpoints/step-{case['resumes_at']:09d}"
                 shutil.copytree(source / checkpoint, run / checkpoint)
                 shutil.copy(source / "run.json", run)
+    # The GPU's grouped products have a CPU kernel too.
+    experts.has_fused_kernels = lambda _: case.get("grouped", False)
     settings, file = parse_settings(case["settings"]), DeepSpeedFile.model_validate(case["deepspeed"])
     trainer = Trainer(plan_job(run, load_config(case["config"]), settings, file, world, case["data"]), world)
     if trainer.progress.step == 0:

@@ -49,6 +49,8 @@ SAME_AS_ONE_PROCESS = {
     "empty micro-batches, ZeRO 0": case(4, 2, 0, accumulation=2),
     "empty micro-batches, ZeRO 2": case(4, 4, 2, accumulation=2),
     "accumulation, ZeRO 1, experts split": case(2, 2, 1, accumulation=2),
+    "grouped products, empty micro-batches": case(4, 1, 2, accumulation=2, grouped=True),
+    "grouped products, experts split": case(4, 2, 2, grouped=True),
     "activation checkpointing": case(2, 2, 2, settings=RECOMPUTE),
     "ZeRO 3": case(2, 1, 3),
     "ZeRO 3, recomputed, empty micro-batches": case(4, 1, 3, accumulation=2, settings=RECOMPUTE),

@@ -11,6 +11,7 @@ import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from tests.support import (
+    LAST_ARGUMENT_BY_RANK,
     ROOT,
     TINY,
     assert_same_state,
@@ -120,6 +121,26 @@ def test_a_damaged_block_stops_every_rank_before_it_is_trained_on(data, tmp_path
     for _, errors in run_ranks(2, *command(copy, tmp_path / "run"), expect=1):
         assert f"{shard} is damaged" in errors and "Traceback" not in errors
     assert read_metrics(tmp_path / "run") == []
+
+
+def test_a_damaged_validation_block_costs_no_training(data, tmp_path):
+    shard = shutil.copytree(data, tmp_path / "data") / "sim0" / "val-00000.tar"
+    shard.write_bytes(bytes(shard.stat().st_size))
+    _, errors = run_program(
+        sys.executable, *command(tmp_path / "data", tmp_path / "run", "parallel.experts=1"), expect=1
+    )
+    assert f"{shard} is damaged" in errors and saved_steps(tmp_path / "run") == [5, 8]
+
+
+@pytest.mark.parametrize(
+    ("option", "message"), [("--out", "cannot see what rank 0 wrote"), ("--data", "different cities")]
+)
+def test_ranks_that_see_different_folders_are_refused_at_the_start(data, tmp_path, option, message):
+    for rank in range(2 * (option == "--data")):
+        simulate(tmp_path / f"disk{rank}", users=20, days=6, seed=rank)
+    arguments = ["train", *command(data, tmp_path / "run")[1:], option, tmp_path / "disk"]
+    for _, errors in run_ranks(2, "-c", LAST_ARGUMENT_BY_RANK, *arguments, expect=1):
+        assert message in errors and "Training" not in errors
 
 
 def test_repeated_steps_that_are_not_finite_stop_the_run(data, tmp_path):

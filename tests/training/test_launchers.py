@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from tests.support import TINY, read_metrics, run_program, run_ranks, write_json
+from tests.support import LAST_ARGUMENT_BY_RANK, TINY, read_metrics, run_program, run_ranks, write_json
 from unimove_dist.parallel.launch import free_port
 
 pytestmark = pytest.mark.xdist_group("launchers")
@@ -54,6 +54,5 @@ def test_two_expert_parallel_ranks_match_plain_python(data, plain_python, tmp_pa
 
 
 def test_doctor_notices_ranks_that_do_not_share_a_folder(tmp_path):
-    script = "import os, sys; from unimove_dist.cli.main import main; sys.argv[-1] += os.environ['RANK']; main()"
-    for output, errors in run_ranks(2, "-c", script, "doctor", "--out", tmp_path / "disk", expect=1):
-        assert "cannot see what rank 1 wrote" in errors and "gradients" not in output
+    for output, errors in run_ranks(2, "-c", LAST_ARGUMENT_BY_RANK, "doctor", "--out", tmp_path / "disk", expect=1):
+        assert "cannot see what rank 0 wrote" in errors and "gradients" not in output

@@ -68,7 +68,7 @@ def test_doctor_gets_a_rank_for_each_gpu_and_the_hooks_apply(cluster, tmp_path):
     )
     assert cluster.wait_until_ended(job)["JobState"] == "COMPLETED", log.read_text()
     assert "ok  devices: 4 rank(s)" in log.read_text() and "experts split 4 way(s)" in log.read_text()
-    assert len(list(tmp_path.glob("wrapped-*"))) == 4 and not list(tmp_path.glob(".doctor*"))
+    assert len(list(tmp_path.glob("wrapped-*"))) == 4 and not list(tmp_path.glob(".draft*"))
 
 
 def test_bare_srun_finds_its_peers(cluster, data, tmp_path):

@@ -24,8 +24,16 @@ def positive_float(text: str) -> float:
     return float(text)
 
 
+def local_path(text: str) -> Path:
+    if "://" in text:
+        raise argparse.ArgumentTypeError(f"{text} is a URL. Write to a file system, and copy the result afterwards")
+    return Path(text)
+
+
 def add_shard_output(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--out", type=Path, required=True, metavar="DATA", help="the data folder to add cities to")
+    parser.add_argument(
+        "--out", type=local_path, required=True, metavar="DATA", help="the data folder to add cities to"
+    )
     parser.add_argument("--overwrite", action="store_true", help="replace a city that is already there")
 
 

@@ -14,7 +14,7 @@ _SETTINGS = ["parallel.experts=2", "train.steps=200", "train.validate_every=50",
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--out", type=Path, default=Path("demo"), metavar="DIR", help="default: demo")
+    parser.add_argument("--out", type=arguments.local_path, default=Path("demo"), metavar="DIR", help="default: demo")
     arguments.add_settings(parser)
 
 

@@ -3,11 +3,15 @@
 import argparse
 from pathlib import Path
 
+from unimove_dist.cli import arguments
+
 _TIMEOUT_SECONDS = 120
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--out", type=Path, default=Path(), metavar="DIR", help="where runs will be; default: here")
+    parser.add_argument(
+        "--out", type=arguments.local_path, default=Path(), metavar="DIR", help="where runs will be; default: here"
+    )
 
 
 def run(args: argparse.Namespace) -> None:

@@ -16,7 +16,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--data", metavar="DATA", help="default: what the run trained on")
     parser.add_argument("--split", choices=["train", "val", "test"], default="test", help="default: test")
     parser.add_argument("--checkpoint", choices=["best", "latest"], default="best", help="default: best on validation")
-    parser.add_argument("--predictions", type=Path, metavar="FILE", help="a .csv or .parquet with a row a target")
+    parser.add_argument(
+        "--predictions", type=arguments.local_path, metavar="FILE", help="a .csv or .parquet with a row a target"
+    )
     parser.add_argument("--top-k", type=arguments.positive_int, default=10, metavar="K", help="in FILE; default: 10")
     arguments.add_json(parser)
     arguments.add_settings(parser)

@@ -10,7 +10,9 @@ from unimove_dist.training.preemption import StopRequest
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     arguments.add_model_and_engine(parser)
     parser.add_argument("--data", metavar="DATA", help="a folder or URL of prepared cities; default: simulated ones")
-    parser.add_argument("--out", type=Path, metavar="RUN", help="resumed if it exists; default: runs/CONFIG-DATA")
+    parser.add_argument(
+        "--out", type=arguments.local_path, metavar="RUN", help="resumed if it exists; default: runs/CONFIG-DATA"
+    )
     parser.add_argument("--init-from", type=Path, metavar="RUN", help="start from this run's model and best weights")
     arguments.add_settings(parser)
 

@@ -2,6 +2,7 @@
 
 import posixpath
 from collections.abc import Callable
+from functools import partial
 from typing import TypeVar
 
 import fsspec
@@ -37,7 +38,14 @@ class Storage:
             folders = [name for name, size in self._list("").items() if size is None and not name.startswith(".")]
         except (FileNotFoundError, NotADirectoryError):
             return []
-        return sorted(name for name in folders if self._request(self._files.isfile, f"{name}/{MANIFEST_FILE}"))
+        # By listing: fsspec's `isfile` would take a failed request for a missing file, and lose the city.
+        return sorted(name for name in folders if MANIFEST_FILE in self._names(name))
+
+    def _names(self, folder: str) -> list[str]:
+        try:
+            return [posixpath.basename(path) for path in self._request(partial(self._files.ls, detail=False), folder)]
+        except PermissionError:  # such as lost+found
+            return []
 
     def sizes(self, city: str) -> dict[str, int]:
         return {name: size for name, size in self._list(city).items() if size is not None}

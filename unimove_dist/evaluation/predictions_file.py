@@ -1,7 +1,5 @@
 """Every target's rank and best locations, for paired tests."""
 
-import shutil
-import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,6 +10,7 @@ import numpy as np
 from unimove_dist.errors import UserError
 from unimove_dist.evaluation.ranking import Outcomes
 from unimove_dist.model.inputs import Inputs
+from unimove_dist.parallel.scratch import shared_scratch
 from unimove_dist.parallel.world import World
 
 if TYPE_CHECKING:
@@ -71,10 +70,7 @@ def open_predictions(path: Path, top_k: int, world: World) -> Iterator[Predictio
 
     if path.suffix.lower() not in (".csv", ".parquet"):
         raise UserError(f"--predictions {path} must end in .csv or .parquet.")
-    scratch = path.with_name(f".{path.name}.{world.gather(uuid.uuid4().hex)[0]}")
-    try:
-        with world.together():
-            scratch.mkdir(parents=True, exist_ok=True)
+    with shared_scratch(world, path.parent) as scratch:
         file = PredictionsFile(scratch, world.rank, top_k)
         yield file
         with world.together():
@@ -86,6 +82,3 @@ def open_predictions(path: Path, top_k: int, world: World) -> Iterator[Predictio
                 table, joined = pl.scan_parquet(parts, glob=False, hive_partitioning=False), scratch / ".joined"
                 (table.sink_csv if path.suffix.lower() == ".csv" else table.sink_parquet)(joined)
                 joined.replace(path)
-    finally:
-        if world.is_main:
-            shutil.rmtree(scratch, ignore_errors=True)

@@ -35,6 +35,9 @@ class Experts(nn.Module):
 
 def run_grouped(rows: Tensor, counts: Tensor, *weights: Tensor) -> Tensor:
     """All experts in one kernel for each matrix, with no wait for the host."""
+    if len(rows) == 0:
+        # The kernels need a row. The loop is no way out: it yields gradients in another order than other ranks' do.
+        return run_grouped(F.pad(rows, (0, 0, 0, 1)), F.pad(counts[1:], (1, 0), value=1), *weights)[:0]
     ends = counts.cumsum(0, dtype=torch.int32)
     index = torch.arange(len(rows), device=rows.device)[:, None]
     membership = ((index < ends) & (index >= ends - counts)).to(rows.dtype)

@@ -29,7 +29,6 @@ def has_fused_kernels(tensor: Tensor) -> bool:
     return (
         tensor.is_cuda
         and tensor.dtype == torch.bfloat16
-        and tensor.numel() > 0
         and tensor.shape[-1] % 8 == 0
         and torch.cuda.get_device_capability(tensor.device)[0] >= 8
     )

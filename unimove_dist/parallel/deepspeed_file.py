@@ -3,9 +3,9 @@
 import json
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, ValidationError
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, ValidationError
 
 from unimove_dist.config import Config, Section, Settings
 from unimove_dist.errors import UserError, describe_invalid
@@ -49,7 +49,7 @@ class _Offload(Section):
 class _Zero(Section):
     stage: Literal[0, 1, 2, 3] = 0
     reduce_bucket_size: PositiveInt | Auto = "auto"
-    allgather_bucket_size: PositiveInt | Auto = "auto"
+    allgather_bucket_size: Annotated[int, Field(gt=0, multiple_of=2)] | Auto = "auto"
     overlap_comm: bool | None = None
     # DeepSpeed's expert gradients need these two, and they are its defaults.
     contiguous_gradients: Literal[True] = True
@@ -87,6 +87,10 @@ class DeepSpeedFile(Section):
     optimizer: _Optimizer = _Optimizer()
     steps_per_print: PositiveInt | Auto = "auto"
     wall_clock_breakdown: bool = False
+
+    @property
+    def clipping(self) -> float:
+        return 1.0 if self.gradient_clipping == "auto" else self.gradient_clipping
 
     def accumulation(self, ranks: int) -> int:
         total, micro, steps = (
@@ -206,7 +210,7 @@ class EngineSetup:
         config: dict[str, Any] = {
             "train_micro_batch_size_per_gpu": 1,  # only counted: the stream makes the batches
             "gradient_accumulation_steps": self.accumulation,
-            "gradient_clipping": 1.0 if file.gradient_clipping == "auto" else file.gradient_clipping or _NO_CLIPPING,
+            "gradient_clipping": file.clipping or _NO_CLIPPING,
             "zero_optimization": zero,
             "wall_clock_breakdown": file.wall_clock_breakdown,
         }

@@ -84,10 +84,12 @@ def start_deepspeed(module: nn.Module, optimizer: torch.optim.Optimizer, config:
     # ZeRO imports a compiled optimizer that we never use, and loading the compiler takes a second.
     os.environ.setdefault("TORCHDYNAMO_DISABLE", "1")
     # DeepSpeed reads these, and takes LOCAL_RANK for the number of the device.
-    device = torch.cuda.current_device() if deepspeed.get_accelerator().device_name() == "cuda" else 0
+    on_gpu = deepspeed.get_accelerator().device_name() == "cuda"
+    device = torch.cuda.current_device() if on_gpu else 0
     os.environ.update(RANK=str(dist.get_rank()), WORLD_SIZE=str(dist.get_world_size()), LOCAL_RANK=str(device))
     # Only inference uses this operator, and it would take a compiler and a minute to build.
-    deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
+    if not on_gpu:
+        deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
     return deepspeed.initialize(model=module, optimizer=optimizer, config=config)[0]
 
 

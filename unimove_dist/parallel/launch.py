@@ -25,7 +25,7 @@ def find_placement() -> Placement:
         return Placement(int(env["RANK"]), int(env["WORLD_SIZE"]), int(env.get("LOCAL_RANK", 0)), local_size)
     # Not SLURM_NTASKS: a batch script has that too, and may run plain `python`.
     size = int(env.get("SLURM_STEP_NUM_TASKS", 1))
-    if size == 1:
+    if size == 1 or "SLURM_PTY_PORT" in env:  # only one task of an interactive step has the shell
         return Placement()
     if "MASTER_ADDR" not in env:
         env["MASTER_ADDR"] = _first_node_address(env["SLURM_STEP_NODELIST"])

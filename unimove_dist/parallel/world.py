@@ -112,12 +112,6 @@ def reserve_gpu(store: dist.Store, gpu: str, rank: int) -> None:
 
 
 def _claim_device(placement: Placement) -> torch.device:
-    if torch.cuda.is_available() and os.environ.get("DS_ACCELERATOR") != "cpu":
-        # A task that SLURM shows only its own GPU calls it 0.
-        device = torch.device("cuda", placement.local_rank % torch.cuda.device_count())
-        torch.cuda.set_device(device)
-        return device
-    os.environ["DS_ACCELERATOR"] = "cpu"
     if "OMP_NUM_THREADS" not in os.environ:
         cores = len(os.sched_getaffinity(0))
         is_shared = cores == os.cpu_count() or "SLURM_STEP_ID" not in os.environ
@@ -125,6 +119,12 @@ def _claim_device(placement: Placement) -> torch.device:
             min(max(cores // placement.local_size if is_shared else cores, 1), torch.get_num_threads())
         )
         os.environ["OMP_NUM_THREADS"] = str(torch.get_num_threads())  # or accelerate would choose again
+    if torch.cuda.is_available() and os.environ.get("DS_ACCELERATOR") != "cpu":
+        # A task that SLURM shows only its own GPU calls it 0.
+        device = torch.device("cuda", placement.local_rank % torch.cuda.device_count())
+        torch.cuda.set_device(device)
+        return device
+    os.environ["DS_ACCELERATOR"] = "cpu"
     if platform.libc_ver()[0] == "glibc":
         # Keep freed memory: otherwise every large tensor of every step faults its pages in again.
         ctypes.CDLL(None).mallopt(_M_MMAP_MAX, 0)

@@ -12,6 +12,7 @@ from unimove_dist.data.manifest import FileName, Record, StoredFile, sha256
 from unimove_dist.data.writer import describe_file
 from unimove_dist.errors import UserError
 from unimove_dist.parallel.fragments import MOMENTS, Fragment
+from unimove_dist.parallel.scratch import DRAFT_PREFIX, shared_scratch
 from unimove_dist.parallel.world import World
 from unimove_dist.runs.files import DamagedError, read_versioned, replace_text, sync
 from unimove_dist.runs.tensor_files import read_fragments, write_fragments
@@ -54,31 +55,33 @@ class Checkpoints:
         return sorted((int(path.name[5:]) for path in self._folder.glob("step-" + "[0-9]" * 9)), reverse=True)
 
     def save(self, fragments: Sequence[Fragment], progress: Progress, keep: int) -> None:
-        world = self._world
-        draft = self._folder / f".draft-{world.gather(uuid.uuid4().hex)[0]}"
         try:
-            with world.together():
-                draft.mkdir(parents=True, exist_ok=True)
-                files = {}
-                for kind in EVERYTHING:
-                    path = draft / f"{kind}-{world.rank:05d}.safetensors"
-                    write_fragments(path, fragments, kind)
-                    files[path.name] = describe_file(path).model_dump()
-                    world.beat()
-            all_files = {name: file for part in world.gather(files) for name, file in part.items()}
-            with world.together():
-                if world.is_main:
-                    fields = _Index(progress=progress, files=all_files).model_dump()
-                    replace_text(draft / _INDEX_FILE, json.dumps(fields | {"sha256": _digest(fields)}, indent=1))
-                    draft.rename(self._path(progress.step))
-                    sync(self._folder)
-                    self._prune(keep)
+            with shared_scratch(self._world, self._folder) as draft:
+                self._write(draft, fragments, progress)
+                with self._world.together():
+                    if self._world.is_main:
+                        draft.rename(self._path(progress.step))
+                        sync(self._folder)
+                        self._prune(keep)
         except UserError as error:
-            shutil.rmtree(draft, ignore_errors=True)
             raise UserError(
                 f"Step {progress.step} could not be saved: {error}. Earlier checkpoints are intact. "
                 "Free some space or mend the cause, then repeat the command."
             ) from None
+
+    def _write(self, draft: Path, fragments: Sequence[Fragment], progress: Progress) -> None:
+        world, files = self._world, {}
+        with world.together():
+            for kind in EVERYTHING:
+                path = draft / f"{kind}-{world.rank:05d}.safetensors"
+                write_fragments(path, fragments, kind)
+                files[path.name] = describe_file(path).model_dump()
+                world.beat()
+        all_files = {name: file for part in world.gather(files) for name, file in part.items()}
+        with world.together():
+            if world.is_main:
+                fields = _Index(progress=progress, files=all_files).model_dump()
+                replace_text(draft / _INDEX_FILE, json.dumps(fields | {"sha256": _digest(fields)}, indent=1))
 
     def resume(self, fragments: Sequence[Fragment]) -> Progress | None:
         """Load the newest sound checkpoint, if the run has any, and set aside the damaged ones after it."""
@@ -89,7 +92,7 @@ class Checkpoints:
                 for step in steps:
                     if progress and step > progress.step:
                         self._path(step).rename(self._folder / f"damaged-{step}-{uuid.uuid4().hex[:8]}")
-                for draft in self._folder.glob(".draft-*"):
+                for draft in self._folder.glob(f"{DRAFT_PREFIX}*"):
                     shutil.rmtree(draft, ignore_errors=True)
         return progress
 
@@ -152,7 +155,7 @@ class Checkpoints:
         steps = self.steps()
         for step in set(steps[keep:]) - set(self._best_steps(steps[:keep])):
             # Renamed first, so that a kill cannot leave half a checkpoint under a real name.
-            shutil.rmtree(self._path(step).rename(self._folder / f".draft-pruned-{step}"), ignore_errors=True)
+            shutil.rmtree(self._path(step).rename(self._folder / f"{DRAFT_PREFIX}{step}"), ignore_errors=True)
 
     def _path(self, step: int) -> Path:
         return self._folder / f"step-{step:09d}"

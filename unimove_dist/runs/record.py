@@ -37,6 +37,8 @@ class RunRecord(Record):
     categories: tuple[str, ...]
     category_maps: dict[str, dict[str, str]]  # by city
     precision: Precision
+    clipping: float
+    init_from: str | None
 
     @classmethod
     def read(cls, run: Path) -> "RunRecord":
@@ -66,4 +68,8 @@ class RunRecord(Record):
     def _pinned(self) -> dict[str, object]:
         settings = {key: value for key, value in self.config.settings().items() if not key.startswith(_FREE_ON_RESUME)}
         hashes = {f"the hash of city {name}": digest[:16] for name, digest in self.cities.items()}
-        return settings | hashes | {"the precision": self.precision}
+        return (
+            settings
+            | hashes
+            | {"the precision": self.precision, "gradient_clipping": self.clipping, "--init-from": self.init_from}
+        )

@@ -1,10 +1,8 @@
 """Checking a cluster with the parts that training uses."""
 
 import math
-import shutil
 import socket
 import time
-import uuid
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
@@ -19,26 +17,28 @@ from unimove_dist.model.inputs import Inputs
 from unimove_dist.model.unimove import UniMove
 from unimove_dist.parallel.deepspeed_file import DeepSpeedFile
 from unimove_dist.parallel.launch import Placement
-from unimove_dist.parallel.world import World, has_bf16
+from unimove_dist.parallel.scratch import shared_scratch
+from unimove_dist.parallel.world import World, best_precision, has_bf16
 from unimove_dist.training.job import plan_job
 from unimove_dist.training.objective import Objective
 from unimove_dist.training.trainer import Trainer
 
 _EXCHANGED_NUMBERS = 2**22
 _MAX_EXPERT_RANKS = 16
-_GRADIENT_TOLERANCE = 1e-4
+_TOLERANCES = {"fp32": 1e-4, "bf16": 0.2}
 
 
 def examine(world: World, folder: Path) -> Iterator[str]:
     """Yields a line for each check that passes, and raises at the first that fails."""
     yield check_devices(world)
     yield check_all_to_all(world)
-    scratch = folder / f".doctor-{world.gather(uuid.uuid4().hex)[0]}"
-    try:
-        yield check_file_system(world, scratch)
-        yield check_gradients(world, scratch)
-    finally:
-        shutil.rmtree(scratch, ignore_errors=True)
+    with shared_scratch(world, folder) as scratch:
+        yield f"file system: all ranks share {folder}"
+        with world.together():
+            if world.is_main:
+                simulate(scratch / "data", cities=2, users=50, days=6)
+        for precision in ("fp32", "bf16")[: 1 + (best_precision(world) == "bf16")]:
+            yield check_gradients(world, scratch, precision)
 
 
 def check_devices(world: World) -> str:
@@ -70,33 +70,21 @@ def check_all_to_all(world: World) -> str:
     return f"all-to-all: right, at {rate / 1e9:.2f} GB/s a rank"
 
 
-def check_file_system(world: World, scratch: Path) -> str:
-    with world.together():
-        scratch.mkdir(parents=True, exist_ok=True)
-        (scratch / f"rank-{world.rank}").write_text(str(world.rank))
-    with world.together():
-        for rank in range(world.size):
-            if not (path := scratch / f"rank-{rank}").is_file() or path.read_text() != str(rank):
-                raise UserError(
-                    f"Rank {world.rank} on {socket.gethostname()} cannot see what rank {rank} wrote in "
-                    f"{scratch.parent}. Keep runs on a file system that all nodes share."
-                )
-    return f"file system: every rank reads the others' files in {scratch.parent}"
-
-
-def check_gradients(world: World, scratch: Path) -> str:
-    with world.together():
-        if world.is_main:
-            simulate(scratch / "data", cities=2, users=50, days=6)
+def check_gradients(world: World, scratch: Path, precision: str) -> str:
+    """Against one process in fp32. On a GPU, only bf16 uses the fused kernels."""
     expert_ranks = max(size for size in range(1, _MAX_EXPERT_RANKS + 1) if world.size % size == 0)
     settings = {
         "model.width": 32,
         "model.experts": 2 * expert_ranks,
+        # In bf16 every expert is chosen, or rounding would change the routing.
+        "model.top_k": 2 if precision == "fp32" else 2 * expert_ranks,
         "parallel.experts": expert_ranks,
         "train.batch_size": min(4 * world.size, 256),
         "train.betas": (0, 0.9),  # so that Adam's first moment is the gradient
     }
-    file = DeepSpeedFile.model_validate({"zero_optimization": {"stage": 2}, "gradient_clipping": 0})
+    file = DeepSpeedFile.model_validate(
+        {"zero_optimization": {"stage": 2}, "gradient_clipping": 0, "bf16": {"enabled": precision == "bf16"}}
+    )
     job = plan_job(scratch / "run", Config(), settings, file, world, str(scratch / "data"))
     trainer = Trainer(job, world)
     trainer.step(trainer.read(0), time.perf_counter())
@@ -113,6 +101,6 @@ def check_gradients(world: World, scratch: Path) -> str:
         difference = (ours - whole[fragment.offset : fragment.offset + len(ours)]).abs().nan_to_num(math.inf).max()
         worst = max(worst, float(difference / (whole.abs().max() + 1e-3)))
     worst = max(world.gather(worst))
-    if worst > _GRADIENT_TOLERANCE:
-        raise UserError(f"Gradients differ from one process's by {worst:.1e}. Do not train with this installation.")
-    return f"gradients: within {worst:.1e} of one process, with experts split {expert_ranks} way(s) under ZeRO 2"
+    if worst > _TOLERANCES[precision]:
+        raise UserError(f"{precision} gradients differ from one process's by {worst:.1e}. Do not train here.")
+    return f"{precision} gradients: within {worst:.1e} of one process; experts split {expert_ranks} way(s), ZeRO 2"

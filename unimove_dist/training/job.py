@@ -92,9 +92,13 @@ def plan_job(
             categories=earlier.categories if (earlier := pinned or source) else categories,
             category_maps={city.name: city.category_map() for city in cities},
             precision=setup.precision,
+            clipping=file.clipping,
+            init_from=str(init_from.resolve()) if init_from else pinned and pinned.init_from,
         )
         if pinned:
             record.check_continues(pinned, run)
         with_counted = config.model.motion or config.model.shortlist
         stream = TrainingStream(cities, config.data, config.train.batch_size, config.train.seed, with_counted)
+    if len({str(hashes) for hashes in world.gather(record.cities)}) > 1:
+        raise UserError(f"The ranks found different cities in {data}. Give every node the same copy of the shards.")
     return Job(run, record, cities, stream, setup, init_from)

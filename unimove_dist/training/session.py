@@ -6,6 +6,7 @@ from contextlib import ExitStack
 
 import torch
 
+from unimove_dist.parallel.scratch import shared_scratch
 from unimove_dist.parallel.world import World
 from unimove_dist.runs.lock import RunLock
 from unimove_dist.training.job import Job, pinned_record
@@ -27,6 +28,8 @@ def run_job(job: Job, world: World, stop: StopRequest) -> bool:
                 cleanup.callback(lock.release)
                 if pinned := pinned_record(job.run, world):  # another job may have started it meanwhile
                     job.record.check_continues(pinned, job.run)
+        with shared_scratch(world, job.run):
+            pass  # finds a folder that the nodes do not share now, and not at the first save
         trainer = Trainer(job, world)
         done = trainer.progress.step
         if trainer.is_finished:

@@ -62,7 +62,11 @@ class Trainer:
                 entry = self.step(micro_batches, started)
                 step, is_last = progress.step, progress.step == job.total_steps
                 if train.validation_trajectories and (is_last or step % job.validate_every == 0):
-                    entry["validation"] = self.validate()
+                    try:
+                        entry["validation"] = self.validate()
+                    except UserError:  # an unreadable validation shard should not cost the steps since the last save
+                        self._record(entry, True, reporter, lock)
+                        raise
                 is_overdue = world.is_main and time.monotonic() - last_save > 60 * train.checkpoint_minutes
                 must_stop, is_overdue = world.sum([stop.is_set, is_overdue]) > 0
                 is_due = is_overdue or step == progress.best_step or step % (train.checkpoint_every or math.inf) == 0
