@@ -14,7 +14,6 @@ from tests.support import (
     run_ranks,
     saved_steps,
     started_ranks,
-    wait_for,
 )
 from unimove_dist.data.simulator import simulate
 
@@ -24,7 +23,7 @@ def main() -> None:
     parser.add_argument("--kills", type=int, default=50)
     parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args()
-    rng, steps = random.Random(args.seed), 12 * args.kills
+    rng, steps = random.Random(args.seed), 10 * args.kills
     with tempfile.TemporaryDirectory() as scratch:
         data, killed, undisturbed = (Path(scratch, name) for name in ("data", "killed", "undisturbed"))
         simulate(data, users=60, days=9)
@@ -36,8 +35,7 @@ def main() -> None:
                 if rng.random() < 0.1:  # during start-up
                     time.sleep(rng.uniform(0, 3))
                 else:
-                    assert ranks[0].stderr.readline().startswith(("Training", "Resuming")), ranks[0].communicate()
-                    wait_for((killed / "metrics.jsonl").exists, *ranks)
+                    assert any(line.startswith("step ") for line in ranks[0].stderr), "the run did not start"
                     time.sleep(rng.uniform(0, 0.5))
                 assert all(rank.poll() is None for rank in ranks), "the run ended before it was killed"
                 for rank in rng.choice([ranks, ranks[:1], ranks[1:]]):

@@ -1,0 +1,33 @@
+"""Shards and a run written by each released format must open, whole, for ever. Never regenerate these files.
+
+format-1 is `unimove simulate --cities 1 --users 5 --days 6`, and two steps of a very small model on two
+expert-parallel ranks. expected.json is what `unimove evaluate` said of them then.
+"""
+
+import json
+import shutil
+
+import pytest
+
+from tests.support import ROOT, run_command, saved_steps
+from unimove_dist.cli.main import main
+
+RELEASED = sorted((ROOT / "tests" / "released").iterdir())
+
+
+@pytest.mark.parametrize("folder", RELEASED, ids=lambda folder: folder.name)
+def test_it_scores_as_it_did(folder, capsys):
+    main(["inspect", str(folder / "data")])
+    capsys.readouterr()
+    main(["evaluate", str(folder / "run"), "--data", str(folder / "data"), "--split", "train", "--json"])
+    found = json.loads(capsys.readouterr().out)["cities"]["sim0"]
+    expected = json.loads((folder / "expected.json").read_text())
+    assert {name: found[name] for name in expected} == pytest.approx(expected, rel=1e-4)
+
+
+@pytest.mark.parametrize("folder", RELEASED, ids=lambda folder: folder.name)
+def test_it_resumes(folder, tmp_path):
+    run = shutil.copytree(folder / "run", tmp_path / "run")
+    settings = ["--config", folder / "config.yaml", "--deepspeed_config", folder / "ds.json", "train.steps=3"]
+    assert "after step 2" in run_command("train", "--data", folder / "data", "--out", run, *settings)[1]
+    assert saved_steps(run)[-1] == 3
