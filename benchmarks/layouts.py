@@ -22,7 +22,7 @@ from unimove_dist.parallel.deepspeed_file import DeepSpeedFile
 from unimove_dist.parallel.plan import Hardware, plan
 from unimove_dist.parallel.world import join_world
 
-LAYOUTS = [(1, 1, 1), (2, 1, 0), (2, 1, 1), (2, 2, 1), (4, 2, 2), (4, 4, 1), (4, 1, 3)]  # ranks, expert ranks, stage
+LAYOUTS = [(1, 1, 1), (2, 1, 0), (2, 1, 1), (2, 2, 1), (4, 4, 2)]  # ranks, expert ranks, stage
 SETTINGS = {"train.batch_size": 64}
 STEPS = 3
 LOOPBACK_BYTES = 2e9  # a second, for each core

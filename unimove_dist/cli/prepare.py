@@ -58,6 +58,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    from unimove_dist.allocator import keep_freed_memory
+
+    keep_freed_memory(across_threads=True)  # before Polars starts its threads
+
     from unimove_dist.data.city import open_cities
     from unimove_dist.errors import UserError
 

@@ -1,11 +1,10 @@
 """The ranks of a job, and how they agree. One process is a world of one."""
 
-import ctypes
 import faulthandler
 import json
 import os
-import platform
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
@@ -15,11 +14,11 @@ import numpy as np
 import torch
 import torch.distributed as dist
 
+from unimove_dist.allocator import keep_freed_memory
 from unimove_dist.errors import UserError
 from unimove_dist.parallel.deepspeed_file import Precision
 from unimove_dist.parallel.launch import Placement, find_placement
 
-_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 _MIN_START_SECONDS = 120  # ranks on a cold file system can start far apart
 
 
@@ -94,12 +93,19 @@ def join_world(timeout: float) -> Iterator[World]:
     try:
         yield world
     except UserError:
-        dist.destroy_process_group()
+        _leave(world)
         raise
     else:  # after any other error a peer may be gone, and closing the group could hang
-        dist.destroy_process_group()
+        _leave(world)
     finally:
         faulthandler.cancel_dump_traceback_later()
+
+
+def _leave(world: World) -> None:
+    dist.destroy_process_group()
+    if world.size > 1:
+        # DeepSpeed keeps gloo's threads alive. One that frees its last tensor while Python exits aborts the process.
+        time.sleep(0.2)
 
 
 def reserve_gpu(store: dist.Store, gpu: str, rank: int) -> None:
@@ -125,10 +131,7 @@ def _claim_device(placement: Placement) -> torch.device:
         torch.cuda.set_device(device)
         return device
     os.environ["DS_ACCELERATOR"] = "cpu"
-    if platform.libc_ver()[0] == "glibc":
-        # Keep freed memory: otherwise every large tensor of every step faults its pages in again.
-        ctypes.CDLL(None).mallopt(_M_MMAP_MAX, 0)
-        ctypes.CDLL(None).mallopt(_M_TRIM_THRESHOLD, -1)
+    keep_freed_memory()
     return torch.device("cpu")
 
 
