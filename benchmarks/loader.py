@@ -13,7 +13,7 @@ from unimove_dist.data.stream import TrainingStream
 
 BATCH = 4096
 STEPS = 800  # at least one pass over 100M visits
-VISITS_PER_USER = 60  # in the training split of the first simulated city, over 15 days
+VISITS_PER_USER = 46  # in the training split of the first simulated city, over 15 days
 
 
 def measure(data: str) -> None:

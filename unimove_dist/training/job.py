@@ -93,7 +93,7 @@ def plan_job(
             category_maps={city.name: city.category_map() for city in cities},
             precision=setup.precision,
             clipping=file.clipping,
-            init_from=str(init_from.resolve()) if init_from else pinned and pinned.init_from,
+            init_from=str(init_from.resolve()) if init_from else pinned.init_from if pinned else None,
         )
         if pinned:
             record.check_continues(pinned, run)
