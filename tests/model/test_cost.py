@@ -2,6 +2,7 @@ import pytest
 from torch.utils.flop_counter import FlopCounterMode
 
 from tests.model.building import build, cut
+from unimove_dist.model import experts
 from unimove_dist.model.cost import Workload, training_flops
 from unimove_dist.model.inputs import Inputs
 
@@ -15,7 +16,8 @@ from unimove_dist.model.inputs import Inputs
         ("small", 18, {}, 0.05),
     ],
 )
-def test_the_formula_agrees_with_the_flop_counter(cities, name, trajectories, settings, tolerance):
+def test_the_formula_agrees_with_the_flop_counter(cities, name, trajectories, settings, tolerance, monkeypatch):
+    monkeypatch.setattr(experts, "_ROUND_ROWS", 1)  # extra rows are work done, not work needed
     table = cities[0].locations
     model, atlas = build(name, [table], width=256, **settings)
     inputs = Inputs(cut(cities[0], range(trajectories)), atlas)
