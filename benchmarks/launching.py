@@ -20,7 +20,7 @@ def run(command: Sequence[object]) -> str:
         capture_output=True,
         text=True,
         timeout=_TIMEOUT_SECONDS,
-        env=os.environ | {"PYTHONPATH": str(ROOT)},
+        env=os.environ | {"PYTHONPATH": f"{ROOT}:{os.getenv('PYTHONPATH', '')}"},
     )
     if done.returncode:
         raise RuntimeError(f"{command} failed:\n{done.stdout}\n{done.stderr}")

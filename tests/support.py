@@ -38,7 +38,8 @@ TINY = [
 @contextmanager
 def started(*command, env=None, quiet=False):
     """A process in a session of its own, which ends with the block."""
-    env = os.environ | {"PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}", "PYTHONPATH": str(ROOT)} | (env or {})
+    firsts = {"PATH": BIN, "PYTHONPATH": ROOT}
+    env = os.environ | {name: f"{path}:{os.getenv(name, '')}" for name, path in firsts.items()} | (env or {})
     output = subprocess.DEVNULL if quiet else subprocess.PIPE
     pipes = {"stdout": output, "stderr": output, "text": True}
     with subprocess.Popen(list(map(str, command)), cwd=ROOT, env=env, start_new_session=True, **pipes) as process:

@@ -21,6 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--out", type=arguments.local_path, metavar="DIR", help="default: runs/NAME-DATA")
     parser.add_argument("--dry-run", action="store_true", help="list the runs and their cost, and write nothing")
     parser.add_argument("--jobs", type=arguments.positive_int, default=8, metavar="N", help="most runs at once here")
+    parser.add_argument("--per-gpu", type=arguments.positive_int, default=1, metavar="N", help="runs that share a GPU")
     parser.add_argument("--slurm", action="store_true", help="submit the runs as SLURM arrays")
     parser.add_argument("--sbatch", default="", metavar="OPTIONS", help="as in --sbatch='--gpus-per-task=1 --time=60'")
     arguments.add_engine(parser)
@@ -48,7 +49,7 @@ def run(args: argparse.Namespace) -> None:
         return print(f"Submitted {len(tasks)} runs as jobs {', '.join(jobs)}. The last job writes the report in {out}.")
     stop.listen()
     # Runs that are timed go one at a time.
-    run_here(tasks, 1 if plan.study.kind == "throughput" else args.jobs, stop)
+    run_here(tasks, 1 if plan.study.kind == "throughput" else args.jobs, args.per_gpu, stop)
     report.write_and_print(out)
     if stop.is_set:
         stop.exit_saved()

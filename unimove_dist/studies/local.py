@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import time
+from collections import Counter
 from pathlib import Path
 
 import torch
@@ -17,10 +18,10 @@ LOG_FILE = "log.txt"
 _POLL_SECONDS = 0.1
 
 
-def run_here(tasks: dict[Path, Task], jobs: int, stop: StopRequest) -> None:
+def run_here(tasks: dict[Path, Task], jobs: int, per_gpu: int, stop: StopRequest) -> None:
     """When asked to stop, waits for the running ones to save."""
     gpus = _visible_gpus()
-    free = gpus.copy() or [str(core) for core in os.sched_getaffinity(0)]
+    free = Counter(gpus * per_gpu or map(str, os.sched_getaffinity(0)))
     capacity, waiting = len(free), dict(tasks)
     running: dict[Path, tuple[subprocess.Popen[bytes], list[str]]] = {}
     with tqdm(total=len(tasks), unit="run", disable=None) as bar:
@@ -30,18 +31,19 @@ def run_here(tasks: dict[Path, Task], jobs: int, stop: StopRequest) -> None:
                 needed = min(task.ranks, capacity)
                 if (
                     len(running) < jobs
-                    and needed <= len(free)
+                    and needed <= len(+free)
                     and source not in (*waiting, *running)
                     and not stop.is_set
                 ):
-                    taken, free = free[:needed], free[needed:]
+                    taken = [device for device, _ in free.most_common(needed)]
+                    free.subtract(taken)
                     running[run] = _start(run, waiting.pop(run), taken if gpus else []), taken
             time.sleep(_POLL_SECONDS)
             for run, (process, _) in list(running.items()):
                 if stop.is_set:
                     process.terminate()
                 if process.poll() is not None:
-                    free += running.pop(run)[1]
+                    free.update(running.pop(run)[1])
                     if status_of(run) == "unfinished" and not stop.is_set:
                         (run / ERROR_FILE).write_text(f"It ended with code {process.returncode}. See its {LOG_FILE}.")
                     bar.update()
@@ -56,6 +58,6 @@ def _visible_gpus() -> list[str]:
 def _start(run: Path, task: Task, gpus: list[str]) -> subprocess.Popen[bytes]:
     launcher = ["-m", "torch.distributed.run", f"--nproc-per-node={task.ranks}", f"--master-port={free_port()}"]
     command = [sys.executable, *(launcher if task.ranks > 1 else []), "-m", "unimove_dist", "study-run", run.absolute()]
-    devices = {"CUDA_VISIBLE_DEVICES": ",".join(gpus)} if gpus else {"OMP_NUM_THREADS": "1"}
+    devices = {"OMP_NUM_THREADS": "1"} | ({"CUDA_VISIBLE_DEVICES": ",".join(gpus)} if gpus else {})
     with (run / LOG_FILE).open("ab") as log:
         return subprocess.Popen(command, stdout=log, stderr=log, env=os.environ | devices)  # type: ignore[arg-type]
