@@ -1,4 +1,4 @@
-"""Running a script under the real launcher, and reading its speed from the lines that it logs."""
+"""Running a script under the real launcher, and reading its time from the lines that it logs."""
 
 import os
 import subprocess
@@ -35,7 +35,7 @@ def launch(ranks: int, script: Path, *arguments: object) -> str:
     return run([*deepspeed_command(ranks), script, *arguments])
 
 
-def targets_per_second(folder: Path, warm_up: int) -> float:
+def seconds_after(folder: Path, warm_up: int) -> float:
     """By the wall clock, from the end of step `warm_up` to the end of the last."""
-    entries = read_metrics(folder)[warm_up - 1 :]
-    return sum(entry["targets"] for entry in entries[1:]) / (entries[-1]["time"] - entries[0]["time"])
+    times = {entry["step"]: entry["time"] for entry in read_metrics(folder)}
+    return times[max(times)] - times[warm_up]

@@ -11,7 +11,8 @@ from torch.nn import functional as F
 from unimove_dist.config import ModelConfig
 from unimove_dist.data.batch import Batch
 from unimove_dist.data.locations import Locations
-from unimove_dist.model.kernels import gelu
+from unimove_dist.data.ragged import offsets_of
+from unimove_dist.model.kernels import ALIGNMENT, gelu
 
 PAPER_LENGTH = 144
 IGNORED = -100
@@ -31,13 +32,12 @@ class CityTable(NamedTuple):
 
 def pad(batch: Batch, length: int | None = None) -> tuple[Tensor, Tensor, Tensor]:
     """Locations, time slots and targets, each [trajectories, length], of a batch without history."""
-    location, slot, target = np.zeros((3, len(batch), length or batch.length.max() - 1), np.int64)
-    target[:] = IGNORED
-    for row, (end, size) in enumerate(zip(batch.length.cumsum(), batch.length, strict=True)):
-        location[row, : size - 1] = batch.location[end - size : end - 1]
-        slot[row, : size - 1] = batch.minute[end - size : end - 1] // 30 % 48
-        target[row, : size - 1] = batch.location[end - size + 1 : end]
-    return torch.from_numpy(location), torch.from_numpy(slot), torch.from_numpy(target)
+    position = np.arange(length or batch.length.max() - 1)
+    is_real = position < batch.length[:, None] - 1
+    visit = (offsets_of(batch.length)[:-1, None] + position) * is_real
+    columns = (batch.location[visit] * is_real, batch.minute[visit] // 30 % 48 * is_real)
+    columns += (np.where(is_real, batch.location[visit + 1].astype(np.int64), IGNORED),)
+    return tuple(torch.from_numpy(column).long() for column in columns)
 
 
 class Gelu(nn.Module):
@@ -143,4 +143,7 @@ class PlainUniMove(nn.Module):
         hidden = self.visit_encoder(*(column[location] for column in city)) + self.slot(slot)
         hidden = self.blocks(hidden + self.position.weight[: location.shape[1]])
         intent = self.intent(self.norm(hidden if wanted is None else hidden[wanted]))
-        return intent @ self.tower(self.city_encoder(*city)).T
+        keys = self.tower(self.city_encoder(*city))
+        if keys.is_cuda and keys.dtype == torch.bfloat16:  # the bf16 rival gets aligned products, as we do
+            return (intent @ F.pad(keys, (0, 0, 0, -len(keys) % (2 * ALIGNMENT))).T)[..., : len(keys)]
+        return intent @ keys.T

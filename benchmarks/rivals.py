@@ -1,4 +1,4 @@
-"""The rivals' training loops. They get our stream, threads and allocator settings, so only the training differs.
+"""The rivals' training loops. They get our stream, prefetch, threads and allocator, so only the training differs.
 
 plain: the paper's recipe in fp32, padded to 144, with a loop over experts and no engine.
 stock: DeepSpeed's own MoE layer with no dropped tokens, even routing and fused AdamW, padded to the batch's longest.
@@ -17,21 +17,21 @@ from torch.nn import functional as F
 
 from benchmarks.plain_model import IGNORED, PAPER_LENGTH, CityTable, PlainUniMove, mlp, pad
 from unimove_dist.config import Config, load_config, parse_settings
-from unimove_dist.data.batch import Batch
 from unimove_dist.data.city import open_cities
 from unimove_dist.data.stream import TrainingStream
+from unimove_dist.model.transfer import to_device
 from unimove_dist.parallel.deepspeed_file import EngineSetup, read_deepspeed_file
 from unimove_dist.parallel.world import World, best_precision, join_world
+from unimove_dist.training.prefetch import prefetch
 
-Step = Callable[[Batch], None]
+Step = Callable[[Tensor, Tensor, Tensor], None]
 
 
 def plain_step(config: Config, city: CityTable, world: World) -> Step:
     model = PlainUniMove(config.model, city.pois.shape[1] // 2).to(world.device)
     adam = torch.optim.AdamW(model.parameters(), config.train.learning_rate, config.train.betas)
 
-    def step(batch: Batch) -> None:
-        location, slot, target = (tensor.to(world.device) for tensor in pad(batch, PAPER_LENGTH))
+    def step(location: Tensor, slot: Tensor, target: Tensor) -> None:
         F.cross_entropy(model(city, location, slot).flatten(0, 1), target.flatten()).backward()
         nn.utils.clip_grad_norm_(model.parameters(), 1)
         adam.step()
@@ -48,7 +48,9 @@ def stock_step(config: Config, city: CityTable, world: World, deepspeed_file: Pa
 
     @cache
     def noise(dtype: torch.dtype) -> Tensor:
-        return (30 * torch.randn(config.train.batch_size * PAPER_LENGTH, config.model.width)).to(world.device, dtype)
+        return 30 * torch.randn(
+            config.train.batch_size * PAPER_LENGTH, config.model.width, dtype=dtype, device=world.device
+        )
 
     class StockMixture(nn.Module):
         def __init__(self) -> None:
@@ -73,8 +75,7 @@ def stock_step(config: Config, city: CityTable, world: World, deepspeed_file: Pa
     setup = EngineSetup(file, file.precision(best_precision(world)), world.size, config.parallel.experts)
     engine = start_deepspeed(model, adam, setup.for_deepspeed())
 
-    def step(batch: Batch) -> None:
-        location, slot, target = (tensor.to(world.device) for tensor in pad(batch))
+    def step(location: Tensor, slot: Tensor, target: Tensor) -> None:
         is_real = target != IGNORED
         loss = F.cross_entropy(engine(city, location, slot, is_real).float(), target[is_real])
         engine.backward(loss + 0.01 * sum(block.mixture.imbalance for block in model.blocks))
@@ -103,13 +104,17 @@ def main() -> None:
             if args.rival == "plain"
             else stock_step(config, table, world, args.deepspeed_config)
         )
+
+        def read(done: int) -> list[Tensor]:
+            padded = pad(stream.read(done, world.rank, world.size), PAPER_LENGTH if args.rival == "plain" else None)
+            return [to_device(column.numpy(), world.device) for column in padded]
+
         lines = []
-        for done in range(config.train.steps or 0):
-            batch = stream.read(done, world.rank, world.size)
-            step(batch)
-            if world.device.type == "cuda":
-                torch.cuda.synchronize()
-            lines.append(json.dumps({"targets": float(world.sum(int((batch.length - 1).sum()))), "time": time.time()}))
+        for done, batch in enumerate(prefetch(read, range(config.train.steps)), 1):
+            step(*batch)
+            if done % config.train.log_every == 0 or done == config.train.steps:
+                world.sum(torch.zeros(1, device=world.device))  # waits for the device and the other ranks
+                lines.append(json.dumps({"step": done, "time": time.time()}))
         if world.is_main:
             args.out.mkdir(parents=True)
             (args.out / "metrics.jsonl").write_text("\n".join([*lines, ""]))

@@ -16,11 +16,12 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from benchmarks.launching import ROOT, TRAIN, launch, targets_per_second, unimove
+from benchmarks.launching import ROOT, TRAIN, launch, seconds_after, unimove
 from unimove_dist.cli.tables import print_table
 from unimove_dist.config import load_config
 from unimove_dist.data.city import open_cities
 from unimove_dist.data.staging import staged_cities
+from unimove_dist.data.stream import TrainingStream
 from unimove_dist.data.writer import CityWriter
 from unimove_dist.model.cost import training_flops, workload_of
 from unimove_dist.parallel.rates import matrix_flops
@@ -44,7 +45,7 @@ class Case:
     def steps(self) -> tuple[int, int]:
         """Those to warm up, and those that are timed."""
         if DEVICE.type == "cuda":
-            return 10, 40
+            return 10, 20
         if self.trainer == "plain":
             return 1, math.ceil(48 / self.batch)
         return 4, max(math.ceil(192 / self.batch), 4)
@@ -56,6 +57,23 @@ class Bench:
         self.rate = cache(self._measure)
 
     def _measure(self, case: Case) -> float:
+        """Targets a second, and 0 for a case that does not fit the GPU."""
+        try:
+            rate = self._count_targets(case) / self._time(case)
+        except RuntimeError as error:
+            if "OutOfMemoryError" not in str(error):
+                raise
+            rate = 0
+        shutil.rmtree(self.scratch / "run", ignore_errors=True)
+        print(f"{self.city}, {case}: {rate:,.0f} targets/s", flush=True)
+        return rate
+
+    def _count_targets(self, case: Case) -> int:
+        (warm_up, timed), config = case.steps, load_config("paper")
+        stream = TrainingStream(open_cities(self.data, [self.city]), config.data, case.batch, config.train.seed, False)
+        return sum(int((stream.read(done, 0, 1).length - 1).sum()) for done in range(warm_up, warm_up + timed))
+
+    def _time(self, case: Case) -> float:
         warm_up, timed = case.steps
         file, out = self.scratch / "ds.json", self.scratch / "run"
         fields = json.loads((ROOT / "ds.json").read_text())
@@ -67,20 +85,20 @@ class Bench:
         arguments = ["--config", case.config, "--deepspeed_config", file, "--data", self.data, "--out", out, *SAME_SIZE]
         arguments += [f"data.cities={self.city}", f"model.experts={case.experts}", f"parallel.experts={case.ranks}"]
         arguments += [f"train.batch_size={case.batch}", f"train.steps={warm_up + timed}"]
-        arguments += ["train.log_every=1", "train.validation_trajectories=0"]
+        arguments += [f"train.log_every={warm_up}", "train.validation_trajectories=0"]
         if case.trainer == "ours":
             launch(case.ranks, TRAIN, *arguments)
         else:
             launch(case.ranks, ROOT / "benchmarks" / "rivals.py", "--rival", case.trainer, *arguments)
-        rate = targets_per_second(out, warm_up)
-        shutil.rmtree(out)
-        print(f"{self.city}, {case}: {rate:,.0f} targets/s", flush=True)
-        return rate
+        return seconds_after(out, warm_up)
 
     def compare(self, ours: Case, rival: Case, name: str) -> list[str]:
         label = f"{self.city}, batch {ours.batch}, {ours.experts} experts, {ours.ranks} rank(s), {ours.precision}"
-        first, second = self.rate(ours), self.rate(rival)
-        return [label, name, f"{first:,.0f}", f"{second:,.0f}", f"{first / second:.2f}x"]
+        return [label, name, *_side_by_side(self.rate(ours), self.rate(rival))]
+
+    def compare_best(self, batches: list[int], rival: Case, name: str) -> list[str]:
+        rates = [max(self.rate(replace(case, batch=batch)) for batch in batches) for case in (Case("ours", 0), rival)]
+        return [f"{self.city}, each at its best batch", name, *_side_by_side(*rates)]
 
     def against_limit(self, case: Case) -> list[str]:
         config = load_config("paper").updated({"train.batch_size": case.batch})
@@ -103,7 +121,15 @@ class Bench:
                     lines.append(self.compare(case, replace(case, trainer="stock"), "B"))
             if "default" in rows:
                 lines.append(self.compare(ours, replace(ours, config="small"), "our default model"))
+        for row, rival, name in (("recipe", Case("plain", 0, precision="fp32"), "A"), ("stock", Case("stock", 0), "B")):
+            if row in rows:
+                lines.append(self.compare_best(batches, rival, name))
         return lines
+
+
+def _side_by_side(ours: float, theirs: float) -> list[str]:
+    rates = [f"{rate:,.0f}" if rate else "out of memory" for rate in (ours, theirs)]
+    return [*rates, f"{ours / theirs:.2f}x" if ours and theirs else ""]
 
 
 def resample(data: str, name: str, out: Path) -> None:
@@ -123,7 +149,9 @@ def main() -> None:
     parser.add_argument("--data", help="prepared cities; default: a simulated one")
     parser.add_argument("--cities", nargs="+", default=["sim0"])
     parser.add_argument("--rows", nargs="+", choices=ROWS, default=ROWS, help="`experts` is B with 32 experts")
-    parser.add_argument("--batches", nargs="+", type=int, default=[256, 2048] if DEVICE.type == "cuda" else [16, 128])
+    parser.add_argument(
+        "--batches", nargs="+", type=int, default=[256, 2048, 4096] if DEVICE.type == "cuda" else [16, 128]
+    )
     parser.add_argument("--ranks", nargs="+", type=int, default=[1, 2][: torch.cuda.device_count() or 2])
     parser.add_argument("--rival-stage", type=int, default=1, help="B's ZeRO stage")
     args = parser.parse_args()

@@ -7,6 +7,7 @@ import torch
 
 from tests.model.building import MODELS, build, build_for, cut, log_probabilities
 from unimove_dist.model.atlas import Atlas
+from unimove_dist.model.compiling import compiled_steps
 from unimove_dist.model.experts import Experts
 from unimove_dist.model.inputs import Inputs
 
@@ -53,3 +54,19 @@ def test_an_expert_without_rows_gets_a_zero_gradient():
     for parameter in experts.parameters():
         is_moved = parameter.grad.flatten(1).any(1).tolist()
         assert parameter.grad.isfinite().all() and is_moved == [False, True, False, True]
+
+
+@pytest.mark.parametrize("name", MODELS[:2])
+def test_compiled_steps_match_plain_ones_in_whole_graphs_that_serve_every_batch(cities, name):
+    table = cities[0].locations
+    model, _ = build(name, [table], width=64, top_k=4)
+    model, atlas = model.to(CUDA, torch.bfloat16), Atlas([table], table.categories, model.config, CUDA)
+    graphs, counters = [], torch._dynamo.utils.counters
+    for size in (8, 12, 10, 14):
+        inputs = Inputs(cut(cities[0], range(size, 2 * size), history=5 * size, split="train"), atlas)
+        with compiled_steps(True):
+            compiled = probabilities_and_gradients(model, inputs)
+        for found, expected in zip(compiled, probabilities_and_gradients(model, inputs), strict=True):
+            assert (found - expected).norm() < TOLERANCES[torch.bfloat16] * expected.norm()
+        graphs.append(counters["stats"]["unique_graphs"])
+    assert 2 <= graphs[1] == graphs[-1] and not counters["graph_break"]

@@ -1,4 +1,4 @@
-"""Dot products of each query with a few chosen keys, without ever holding all the chosen keys' copies."""
+"""Dot products of each query with a few chosen keys. A CPU never holds all the chosen keys' copies."""
 
 from typing import Any
 
@@ -14,7 +14,13 @@ _GATHERED_ELEMENTS = 2**19
 def chosen_products(queries: Tensor, keys: Tensor, chosen: Tensor) -> Tensor:
     """`(keys[chosen] * queries[:, None]).sum(2)`, for `chosen` [Q, S]."""
     with without_autocast(queries):
-        return _ChosenProducts.apply(queries, keys.to(queries.dtype), chosen)
+        keys = keys.to(queries.dtype)
+        # A GPU would give each key one thread, and some keys are chosen by nearly every query.
+        return (_ChosenProducts.apply if keys.is_cpu else _gathered_products)(queries, keys, chosen)
+
+
+def _gathered_products(queries: Tensor, keys: Tensor, chosen: Tensor) -> Tensor:
+    return F.embedding(chosen, keys).mul_(queries[:, None]).sum(2)
 
 
 class _ChosenProducts(torch.autograd.Function):
@@ -23,7 +29,7 @@ class _ChosenProducts(torch.autograd.Function):
         ctx.save_for_backward(queries, keys, chosen)
         rows = chunk_rows(chosen.shape[1] * keys.shape[1], keys.device, _GATHERED_ELEMENTS)
         parts = zip(queries.split(rows), chosen.split(rows), strict=True)
-        return torch.cat([F.embedding(index, keys).mul_(part[:, None]).sum(2) for part, index in parts])
+        return torch.cat([_gathered_products(part, keys, index) for part, index in parts])
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:

@@ -13,11 +13,14 @@ from torch import Tensor
 
 from unimove_dist.data.timelines import MINUTES_PER_DAY
 from unimove_dist.model.atlas import squared_km
+from unimove_dist.model.compiling import compilable
 from unimove_dist.model.inputs import Inputs
-from unimove_dist.model.kernels import chunk_rows, fused_on_gpu
+from unimove_dist.model.kernels import chunk_rows
 from unimove_dist.model.transfer import to_device
 
 _WINDOW_ELEMENTS = 2**15
+_HALF_MINUTE = 1 / 120  # keeps thresholds off whole minutes, where a device's rounding would decide
+_LONG_HOURS = 5 + _HALF_MINUTE
 _LOOK_BEHIND = 2  # some weights of a visit depend on the two before it
 
 
@@ -80,7 +83,7 @@ def views(inputs: Inputs) -> Iterator[View]:
         start = end
 
 
-@fused_on_gpu
+@compilable
 def visit_weights(view: View) -> dict[str, dict[str, Tensor]]:
     """Ways to weigh each visit in view, [q, W], by feature group."""
     width = view.place.shape[1] - _LOOK_BEHIND
@@ -103,7 +106,7 @@ def visit_weights(view: View) -> dict[str, dict[str, Tensor]]:
     # Hours from now until each visit's time of day, from -12 to 12.
     ahead = (view.clock - view.clock[:, :1] + 12).remainder_(24).sub_(12)
     at_this_hour, at_this_part_of_day = _peak(ahead, 0, 1.5), _peak(ahead, 0, 5)
-    on_this_weekday = _peak((view.age + 84).remainder_(168), 84 - 3, 12) * (view.age > 84)
+    on_this_weekday = _peak((view.age + 84).remainder_(168), 84 - 3, 12) * (view.age > 84 + _HALF_MINUTE)
     from_here, from_near, recent = older(is_here, 1), older(near, 1), _fade(age, 72)
     return {
         "counts": {
@@ -118,8 +121,8 @@ def visit_weights(view: View) -> dict[str, dict[str, Tensor]]:
         },
         "rhythm": {
             "stay": stay.log1p(),
-            "long stay": (stay > 5).float(),
-            "after a long gap": (older(gap) > 5).float(),
+            "long stay": (stay > _LONG_HOURS).float(),
+            "after a long gap": (older(gap) > _LONG_HOURS).float(),
             "left at this hour": older(at_this_hour, 1),
             "soon": older(_peak(ahead, 1, 2)) * (lag > 0),
             "later": older(_peak(ahead, 5, 5)),

@@ -1,40 +1,20 @@
 """Which arithmetic the hardware and the precision allow."""
 
 import shutil
-from collections.abc import Callable
-from functools import cache, wraps
-from typing import Any, TypeVar, cast
+from functools import cache
+from importlib.util import find_spec
 
 import torch
 from torch import Tensor
 
-Function = TypeVar("Function", bound=Callable[..., Any])
-
-
-def fused_on_gpu(function: Function) -> Function:
-    """For a chain of elementwise steps without parameters. Its first argument is a tensor, or starts with one."""
-
-    @cache
-    def compiled() -> Function:
-        torch.compiler.config.force_disable_caches = True  # they are pickles
-        return cast(Function, torch.compile(function, dynamic=True))  # no new kernel for each batch's sizes
-
-    @wraps(function)
-    def choose(first: Any, *others: Any) -> Any:
-        device = (first if isinstance(first, Tensor) else first[0]).device
-        return (compiled() if can_compile(device) else function)(first, *others)
-
-    return cast(Function, choose)
+ALIGNMENT = 8  # a GPU's fast products need sizes that are multiples of this
+MAX_FUSED_HEAD = 128
 
 
 @cache
-def can_compile(device: torch.device) -> bool:
+def has_triton(device: torch.device) -> bool:
     """Triton needs a GPU that it knows, and a C compiler for its launchers."""
-    if device.type != "cuda":
-        return False
-    from torch.utils._triton import has_triton
-
-    return has_triton() and any(map(shutil.which, ("gcc", "clang")))
+    return is_recent_gpu(device) and bool(find_spec("triton")) and any(map(shutil.which, ("gcc", "clang")))
 
 
 def compute_dtype(tensor: Tensor) -> torch.dtype:
@@ -58,15 +38,19 @@ def gelu(tensor: Tensor) -> Tensor:
 
 
 def has_fused_kernels(tensor: Tensor) -> bool:
-    """Grouped products and variable-length attention need bf16 on an Ampere or later GPU, and aligned rows."""
-    return (
-        tensor.is_cuda
-        and tensor.dtype == torch.bfloat16
-        and tensor.shape[-1] % 8 == 0
-        and torch.cuda.get_device_capability(tensor.device)[0] >= 8
+    """Grouped products and our attention need bf16 on an Ampere or later GPU, and aligned rows."""
+    # Steps are compiled only where this holds, and the compiler cannot ask the GPU.
+    return torch.compiler.is_compiling() or (
+        tensor.dtype == torch.bfloat16 and tensor.shape[-1] % ALIGNMENT == 0 and is_recent_gpu(tensor.device)
     )
 
 
+@cache
+def is_recent_gpu(device: torch.device) -> bool:
+    return device.type == "cuda" and torch.cuda.get_device_capability(device)[0] >= 8
+
+
 def chunk_rows(row_size: int, device: torch.device, cpu_elements: int) -> int:
-    """How many rows to work on at once: enough to fill a GPU, or few enough for a CPU's cache."""
-    return max(cpu_elements * (64 if device.type == "cuda" else 1) // max(row_size, 1), 1)
+    """How many rows to work on at once: few enough for a CPU's cache, or a like share of any GPU's memory."""
+    scale = torch.cuda.get_device_properties(device).total_memory // 2**28 if device.type == "cuda" else 1
+    return max(cpu_elements * scale // max(row_size, 1), 1)

@@ -8,9 +8,9 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from unimove_dist.model.atlas import NUM_NEAREST, log_distance, squared_km
+from unimove_dist.model.compiling import compilable
 from unimove_dist.model.habits import View, views, visit_weights
 from unimove_dist.model.inputs import Inputs
-from unimove_dist.model.kernels import fused_on_gpu
 
 NUM_OWN = 26
 NUM_SLOTS = NUM_NEAREST + NUM_OWN + 1  # the last stands for every other location
@@ -99,7 +99,7 @@ def _choose(
     return torch.cat([nearest, place_rows.gather(1, own_place)], 1), torch.cat([nearest_place, own_place], 1)
 
 
-@fused_on_gpu
+@compilable
 def _geometry(view: View, km: Tensor, anchor_km: Tensor) -> list[Tensor]:
     here, previous = view.km[..., :1], view.km[..., 1:2]
     has_previous, has_earlier = view.place[:, 1:2] > 0, view.place[:, 2:3] > 0
@@ -118,7 +118,7 @@ def _geometry(view: View, km: Tensor, anchor_km: Tensor) -> list[Tensor]:
     ]
 
 
-@fused_on_gpu
+@compilable
 def _surroundings(km: Tensor, is_filled: Tensor, shares: Tensor) -> list[Tensor]:
     """How much of the user's habit lies around each slot, at two ranges."""
     apart = squared_km(km[..., None], km[..., None, :])

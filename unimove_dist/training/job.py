@@ -4,16 +4,22 @@ import math
 from dataclasses import dataclass
 from pathlib import Path
 
+import torch
+
 from unimove_dist.config import Config, Settings, TrainConfig
 from unimove_dist.data.city import City, open_cities
 from unimove_dist.data.simulator import simulate
 from unimove_dist.data.stream import TrainingStream
 from unimove_dist.errors import UserError
+from unimove_dist.model.cost import workload_of
+from unimove_dist.model.kernels import ALIGNMENT, MAX_FUSED_HEAD, has_triton
 from unimove_dist.parallel.deepspeed_file import DeepSpeedFile, EngineSetup
 from unimove_dist.parallel.world import World, best_precision
 from unimove_dist.runs.checkpoints import CHECKPOINTS_FOLDER, Checkpoints
 from unimove_dist.runs.record import RECORD_FILE, RunRecord
 from unimove_dist.training.metrics_file import METRICS_FILE, TENSORBOARD_FOLDER
+
+_COMPILED_ELEMENTS = 10_000_000  # in a micro-batch's hidden states
 
 
 @dataclass(frozen=True)
@@ -41,6 +47,17 @@ class Job:
     def validate_every(self) -> int:
         every = self.config.train.validate_every
         return math.ceil(self.steps_per_epoch) if every == "epoch" else every
+
+    def repays_compiling(self, device: torch.device) -> bool:
+        """Smaller steps wait for the host and not for the GPU. The compiler picks kernels by timing them, which is not
+        repeatable, and ZeRO 3 gathers weights in hooks that it cannot follow."""
+        model, setup = self.config.model, self.setup
+        if model.baseline or self.config.train.deterministic or setup.stage == 3 or not has_triton(device):
+            return False
+        tokens = workload_of(self.cities, self.config).targets / (setup.ranks * setup.accumulation)
+        head = model.width // model.heads
+        is_fused = setup.precision == "bf16" and head % ALIGNMENT == 0 and head <= MAX_FUSED_HEAD
+        return is_fused and tokens * model.width >= _COMPILED_ELEMENTS
 
 
 def count_steps(train: TrainConfig, stream: TrainingStream) -> int:

@@ -8,6 +8,7 @@ from functools import partial
 from unimove_dist.errors import UserError
 from unimove_dist.evaluation.evaluator import evaluate, mean_over_cities
 from unimove_dist.model.atlas import Atlas
+from unimove_dist.model.compiling import compiled_steps
 from unimove_dist.model.inputs import Inputs
 from unimove_dist.model.interface import Forecast
 from unimove_dist.parallel.engine import Engine
@@ -34,6 +35,7 @@ class Trainer:
             tables = [city.locations for city in job.cities]
         self.atlas = Atlas(tables, job.record.categories, job.config.model, world.device)
         self.engine = Engine(job.config, len(job.record.categories), job.setup, job.cities)
+        self.is_compiled = world.sum(job.repays_compiling(world.device)) == world.size
         self.checkpoints = Checkpoints(job.run, world)
         fragments = list(self.engine.state.fragments())
         resumed = self.checkpoints.resume(fragments)
@@ -92,7 +94,8 @@ class Trainer:
         progress = self.progress
         rate = learning_rate(self.train, progress.step + 1, self.job.total_steps)
         objective = Objective(self.job.config, micro_batches, progress.expert_shares, self.world)
-        grad_norm = self.engine.step([partial(objective, inputs) for inputs in micro_batches], rate)
+        with compiled_steps(self.is_compiled):
+            grad_norm = self.engine.step([partial(objective, inputs) for inputs in micro_batches], rate)
         totals = objective.totals()
         progress.step += 1
         if math.isfinite(grad_norm):
