@@ -32,7 +32,7 @@ def test_experts_from_two_ranks_are_joined_and_load_without_deepspeed_or_shards(
 
 def test_it_holds_no_path_and_no_place_that_only_held_out_users_visited(mapped):
     config = json.loads(text := (mapped / "model" / "config.json").read_text())
-    assert config["format"] == 1 and str(mapped) not in text
+    assert config["format"] == 2 and str(mapped) not in text
     for city in open_cities(str(mapped / "data"), ["grid", "venues"]):
         table = load_file(mapped / "model" / config["cities"][city.name]["table"])
         assert len(table["metres"]) == city.locations.num_candidates < len(city.locations)
@@ -40,7 +40,7 @@ def test_it_holds_no_path_and_no_place_that_only_held_out_users_visited(mapped):
     assert sum(name.startswith("person") for name in ids) == 6
 
 
-@pytest.mark.parametrize("name", ["model.safetensors", "city-1.safetensors", "config.json"])
+@pytest.mark.parametrize("name", ["model.safetensors", "city-1.safetensors", "city-1-moves.safetensors", "config.json"])
 def test_a_damaged_file_is_named(mapped, tmp_path, name):
     path = shutil.copytree(mapped / "model", tmp_path / "model") / name
     path.write_bytes(path.read_bytes()[:-1] + b"\x01")

@@ -1,5 +1,7 @@
 import json
+from collections import Counter
 from datetime import date, datetime, timedelta
+from itertools import pairwise
 
 import numpy as np
 import polars as pl
@@ -7,16 +9,21 @@ import pytest
 import torch
 from polars.testing import assert_frame_equal
 from scipy import stats
+from scipy.spatial.distance import jensenshannon
 
 from tests.model.building import cut, log_probabilities
 from tests.support import run_command
 from unimove_dist import load
+from unimove_dist.data.ragged import owners
 from unimove_dist.data.timelines import MINUTES_PER_DAY
 from unimove_dist.inference import sampling
 from unimove_dist.inference.chain import MarkovChain
+from unimove_dist.inference.generation import from_nothing, settled_guide
+from unimove_dist.inference.moves import MoveCounts
 from unimove_dist.inference.realism import histograms
 from unimove_dist.inference.sampling import Drawn
 from unimove_dist.inference.sequences import Visits, batches, open_ended
+from unimove_dist.inference.steering import Guide
 from unimove_dist.inference.trained import Trained
 from unimove_dist.model.inputs import Inputs
 
@@ -66,6 +73,25 @@ def test_a_user_keeps_their_own_hours_and_their_own_reach(trained, cities):
     jump = (pl.col("east_metres").diff() ** 2 + pl.col("north_metres").diff() ** 2).sqrt()
     found = drawn.group_by("user").agg(jump=jump.median(), hours=(pl.col("t") % 24).mode().min()).sort("user")
     assert found["hours"].to_list() == [6, 18] and found["jump"][0] == 500 and found["jump"][1] > 15_000
+
+
+def test_new_users_of_a_barely_trained_model_jump_as_far_and_as_often_as_their_city_does(trained, cities):
+    at, rng = Trained(trained).at("sim2"), np.random.default_rng(0)
+    real = cut(cities[2], range(cities[2].manifest.totals("train")["trajectories"]), split="train")
+    km = cities[2].locations.metres / 1000
+    truth = histograms(Drawn(owners(real.length), real.location, real.minute), km, 2)
+    guides = settled_guide(at, rng), Guide.by_city(MoveCounts.none(), at.atlas.device)
+    steered, free = (histograms(from_nothing(at, guide, 300, 0, 3, rng), km, 2) for guide in guides)
+    for measure in ("jump length", "daily rhythm"):
+        assert jensenshannon(steered[measure], truth[measure]) < 0.6 * jensenshannon(free[measure], truth[measure])
+
+
+def test_a_citys_moves_are_those_of_each_training_user_even_between_trajectories(cities):
+    block, moves = cities[2].read_block(cities[2].manifest.splits["train"][0]), MoveCounts.of(cities[2])
+    slots = np.split(block.minute // 30, block.user_offsets[1:-1])
+    expected = Counter((left % 48, arrived - left) for own in slots for left, arrived in pairwise(own))
+    assert {tuple(cell): moves.gaps[tuple(cell)] for cell in np.argwhere(moves.gaps)} == expected
+    assert moves.jumps.sum() == expected.total() > block.num_targets
 
 
 def test_time_moves_on_even_if_the_model_and_the_user_never_leave_the_half_hour(trained):

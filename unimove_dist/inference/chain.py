@@ -6,12 +6,10 @@ from scipy.spatial import KDTree
 
 from unimove_dist.baselines.flows import count_flows
 from unimove_dist.data.city import City
-from unimove_dist.data.ragged import ranges
-from unimove_dist.data.timelines import END, MINUTES_PER_DAY, MINUTES_PER_SLOT, SLOTS_PER_DAY, SLOTS_PER_WEEK, START
+from unimove_dist.data.timelines import MINUTES_PER_DAY, MINUTES_PER_SLOT, SLOTS_PER_DAY, START
 from unimove_dist.errors import UserError
+from unimove_dist.inference.moves import SAMPLED_BLOCKS, MoveCounts
 from unimove_dist.inference.sampling import Drawn
-
-_BLOCKS = 32  # users are shuffled, so the first blocks are a fair sample of times
 
 
 class MarkovChain:
@@ -24,15 +22,11 @@ class MarkovChain:
         left, metres = np.flatnonzero(np.diff(self._moves.indptr)), np.nan_to_num(city.locations.metres)
         self._stand_in = left[KDTree(metres[left]).query(metres)[1]]
         self._stand_in[left] = left
-        gaps, firsts = np.full((SLOTS_PER_DAY, SLOTS_PER_WEEK), 1e-6), []
-        for block in map(city.read_block, city.manifest.splits["train"][:_BLOCKS]):
-            start, end = block.trajectories[:, [START, END]].T
-            slot, visit = block.minute // MINUTES_PER_SLOT, ranges(start, end - start - 1)
-            np.add.at(
-                gaps, (slot[visit] % SLOTS_PER_DAY, (slot[visit + 1] - slot[visit]).clip(0, SLOTS_PER_WEEK - 1)), 1
-            )
+        firsts = []
+        for block in map(city.read_block, city.manifest.splits["train"][:SAMPLED_BLOCKS]):
+            start = block.trajectories[:, START]
             firsts.append(np.stack([block.location[start], block.minute[start] % MINUTES_PER_DAY], 1))
-        self._gaps, self._firsts = sparse.csr_array(gaps), np.concatenate(firsts)
+        self._gaps, self._firsts = sparse.csr_array(MoveCounts.of(city).gaps + 1e-6), np.concatenate(firsts)
 
     def from_nothing(self, users: int, days: int, rng: np.random.Generator) -> Drawn:
         """Each starts as a training trajectory did."""

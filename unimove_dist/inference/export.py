@@ -13,10 +13,11 @@ from unimove_dist.data.locations import Locations
 from unimove_dist.data.manifest import FileName, Record, StoredFile, sha256
 from unimove_dist.data.writer import describe_file
 from unimove_dist.inference.known_city import KnownCity
+from unimove_dist.inference.moves import MoveCounts
 from unimove_dist.model.unimove import UniMove
 from unimove_dist.runs.files import DamagedError, new_folder, read_record, replace_text, sync
 
-EXPORT_FORMAT = 1
+EXPORT_FORMAT = 2
 EXPORT_FILE = "config.json"
 WEIGHTS_FILE = "model.safetensors"
 
@@ -24,6 +25,7 @@ WEIGHTS_FILE = "model.safetensors"
 class ExportedCity(Record):
     table: FileName
     ids: FileName | None
+    moves: FileName | None = None  # format 1 has none
     locations: int
     categories: tuple[str, ...]
     source: dict[str, Any]
@@ -62,7 +64,8 @@ class Export(Record):
 
         city = self.cities[name]
         table = Locations.from_bytes(read(city.table), city.categories, city.locations)
-        return KnownCity(name, table, city.source, json.loads(read(city.ids)) if city.ids else None)
+        moves = MoveCounts.from_bytes(read(city.moves)) if city.moves else MoveCounts.none()
+        return KnownCity(name, table, city.source, json.loads(read(city.ids)) if city.ids else None, lambda: moves)
 
 
 def write_export(
@@ -77,11 +80,13 @@ def write_export(
             entries[city.name] = entry = ExportedCity(
                 table=f"city-{index}.safetensors",
                 ids=f"city-{index}-ids.json" if city.own_ids else None,
+                moves=(moves := f"city-{index}-moves.safetensors"),
                 locations=count,
                 categories=table.categories,
                 source=city.source,
             )
             (folder / entry.table).write_bytes(replace(table, **table.rows(slice(count))).to_bytes())
+            (folder / moves).write_bytes(city.moves.to_bytes())
             if entry.ids and city.own_ids:
                 (folder / entry.ids).write_text(json.dumps(city.own_ids[:count]), encoding="utf-8")
         files = {path.name: describe_file(path) for path in sorted(folder.iterdir())}

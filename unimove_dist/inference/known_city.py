@@ -1,8 +1,9 @@
 """A city as a trained model uses it: its locations, and how visits are placed on them."""
 
 import json
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from unimove_dist.data.prepare.grid import Grid
 from unimove_dist.data.prepare.options import Options
 from unimove_dist.data.ragged import ranges
 from unimove_dist.data.timelines import END, FIRST_TARGET
+from unimove_dist.inference.moves import MoveCounts
 
 _RULES = (
     *("timezone", "own_locations", "cell_size", "slot_minutes", "keep_repeats", "window_days", "stride_days"),
@@ -31,6 +33,7 @@ class KnownCity:
     locations: Locations
     source: dict[str, Any]  # how it was prepared
     own_ids: list[str] | None
+    read_moves: Callable[[], MoveCounts]  # only generation needs them
 
     @classmethod
     def of(cls, city: City) -> "KnownCity":
@@ -38,7 +41,11 @@ class KnownCity:
         source = {key: value for key, value in city.manifest.source.items() if key in _SHARED}
         if _has_repeats(city):  # as with a target column, which the manifest does not record
             source["keep_repeats"] = True
-        return cls(city.name, city.locations, source, ids)
+        return cls(city.name, city.locations, source, ids, partial(MoveCounts.of, city))
+
+    @cached_property
+    def moves(self) -> MoveCounts:
+        return self.read_moves()
 
     @cached_property
     def options(self) -> Options:

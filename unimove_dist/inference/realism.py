@@ -13,7 +13,7 @@ from unimove_dist.data.splits import SplitReader
 from unimove_dist.data.timelines import MINUTES_PER_DAY
 from unimove_dist.errors import UserError
 from unimove_dist.inference.chain import MarkovChain
-from unimove_dist.inference.generation import from_nothing
+from unimove_dist.inference.generation import from_nothing, settled_guide
 from unimove_dist.inference.sampling import Drawn, continue_trajectories
 from unimove_dist.inference.trained import CityModel
 
@@ -44,19 +44,20 @@ def compare_with_real(at: CityModel, city: City, seed: int) -> Divergences:
             Drawn.of_steps([(users, *opening), (rest.user, rest.location, rest.minute)]),
             chain.go_on(*opening, until, rng),
         ),
-        "from nothing": (from_nothing(at, _TRAJECTORIES, 0, days, rng), chain.from_nothing(_TRAJECTORIES, days, rng)),
+        "from nothing": (
+            from_nothing(at, settled_guide(at, rng), _TRAJECTORIES, 0, days, rng),
+            chain.from_nothing(_TRAJECTORIES, days, rng),
+        ),
     }
     km, fewest = city.locations.metres / 1000, at.city.options.min_visits
     truth = histograms(real, km, fewest)
+
+    def divergences(drawn: Drawn) -> dict[str, float | None]:
+        return {name: _divergence(counts, truth[name]) for name, counts in histograms(drawn, km, fewest).items()}
+
     return {
-        setting: {
-            name: {
-                measure: _divergence(counts, truth[measure])
-                for measure, counts in histograms(drawn, km, fewest).items()
-            }
-            for name, drawn in zip(("model", "markov"), pair, strict=True)
-        }
-        for setting, pair in generated.items()
+        setting: {"model": divergences(ours), "markov": divergences(theirs)}
+        for setting, (ours, theirs) in generated.items()
     }
 
 

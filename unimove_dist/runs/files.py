@@ -63,6 +63,6 @@ def read_versioned(path: Path, version: int) -> dict[str, Any]:
         found = int(fields["format"])
     except (FileNotFoundError, ValueError, KeyError, TypeError):
         raise DamagedError(f"{path} is missing or damaged") from None
-    if found != version:
-        raise UserError(f"{path} has format {found}, and this release reads format {version}. Upgrade unimove_dist.")
+    if not 1 <= found <= version:
+        raise UserError(f"{path} has format {found}, and this release reads up to {version}. Upgrade unimove_dist.")
     return fields
