@@ -1,5 +1,6 @@
 import json
 from collections import Counter
+from dataclasses import replace
 from datetime import date, datetime, timedelta
 from itertools import pairwise
 
@@ -18,12 +19,11 @@ from unimove_dist.data.ragged import owners
 from unimove_dist.data.timelines import MINUTES_PER_DAY
 from unimove_dist.inference import sampling
 from unimove_dist.inference.chain import MarkovChain
-from unimove_dist.inference.generation import from_nothing, settled_guide
+from unimove_dist.inference.generation import city_reach, from_nothing
 from unimove_dist.inference.moves import MoveCounts
 from unimove_dist.inference.realism import histograms
 from unimove_dist.inference.sampling import Drawn
 from unimove_dist.inference.sequences import Visits, batches, open_ended
-from unimove_dist.inference.steering import Guide
 from unimove_dist.inference.trained import Trained
 from unimove_dist.model.inputs import Inputs
 
@@ -75,15 +75,18 @@ def test_a_user_keeps_their_own_hours_and_their_own_reach(trained, cities):
     assert found["hours"].to_list() == [6, 18] and found["jump"][0] == 500 and found["jump"][1] > 15_000
 
 
-def test_new_users_of_a_barely_trained_model_jump_as_far_and_as_often_as_their_city_does(trained, cities):
+def test_new_users_of_a_barely_trained_model_jump_as_far_as_their_city_does_and_keep_its_nights(trained, cities):
     at, rng = Trained(trained).at("sim2"), np.random.default_rng(0)
     real = cut(cities[2], range(cities[2].manifest.totals("train")["trajectories"]), split="train")
     km = cities[2].locations.metres / 1000
     truth = histograms(Drawn(owners(real.length), real.location, real.minute), km, 2)
-    guides = settled_guide(at, rng), Guide.by_city(MoveCounts.none(), at.atlas.device)
-    steered, free = (histograms(from_nothing(at, guide, 300, 0, 3, rng), km, 2) for guide in guides)
-    for measure in ("jump length", "daily rhythm"):
-        assert jensenshannon(steered[measure], truth[measure]) < 0.6 * jensenshannon(free[measure], truth[measure])
+    unsteered = replace(at, city=replace(at.city, read_moves=MoveCounts.none))
+    steered, free = (
+        histograms(from_nothing(one, city_reach(one, rng), 300, 0, 3, rng), km, 2) for one in (at, unsteered)
+    )
+    apart = [jensenshannon(counts["jump length"], truth["jump length"]) for counts in (steered, free)]
+    asleep = [counts["daily rhythm"][1:6].sum() / counts["daily rhythm"].sum() for counts in (truth, steered, free)]
+    assert apart[0] < 0.6 * apart[1] and asleep[0] == 0 and asleep[1] < 0.1 * asleep[2]
 
 
 def test_a_citys_moves_are_those_of_each_training_user_even_between_trajectories(cities):
@@ -97,6 +100,7 @@ def test_a_citys_moves_are_those_of_each_training_user_even_between_trajectories
 def test_time_moves_on_even_if_the_model_and_the_user_never_leave_the_half_hour(trained):
     at, user = Trained(trained).at("sim2"), np.zeros(12, int)
     at.model.heads.time.bias[0] = 100
+    at = replace(at, city=replace(at.city, read_moves=MoveCounts.none))
     (prompts,) = batches(open_ended(visits_of(user, np.arange(12), user + 600), at.city.options, True), at.history)
     drawn = sampling.continue_trajectories(at, at.atlas, prompts, np.array([660]), np.random.default_rng(0))
     assert np.unique(drawn.minute, return_counts=True)[1].tolist() == [19, 31]

@@ -6,20 +6,21 @@ from numbers import Integral
 
 import numpy as np
 import polars as pl
+import torch
 
 from unimove_dist.data.batch import OpenBlock
 from unimove_dist.data.timelines import FIRST_MONDAY, MINUTES_PER_DAY
 from unimove_dist.errors import UserError
 from unimove_dist.inference.answers import popularity
+from unimove_dist.inference.reach import Reach
 from unimove_dist.inference.reading import VisitFeed, time_columns
 from unimove_dist.inference.sampling import Drawn, continue_trajectories
 from unimove_dist.inference.sequences import Visits, open_ended
-from unimove_dist.inference.steering import Guide
 from unimove_dist.inference.trained import CityModel
 
 MAX_DAYS = 366
 USERS_AT_ONCE = 512
-_PILOT_USERS, _PILOT_DAYS = (64, 192), 3
+_PILOT_USERS, _PILOT_DAYS = 128, 3
 _A_MONDAY = date(2024, 1, 1)
 
 
@@ -28,26 +29,25 @@ def new_users(at: CityModel, users: int, days: int, start: date | None, seed: in
     _check(days, seed, users)
     has_dates, rng = bool(start or at.city.area), np.random.default_rng(seed)
     first = int((np.datetime64(start or _A_MONDAY, "m") - FIRST_MONDAY).astype(np.int64)) * has_dates
-    guide = settled_guide(at, rng)
+    reach = city_reach(at, rng)
     for done in range(0, users, USERS_AT_ONCE):
-        drawn = from_nothing(at, guide, min(USERS_AT_ONCE, users - done), first, days, rng)
+        drawn = from_nothing(at, reach, min(USERS_AT_ONCE, users - done), first, days, rng)
         yield _table(at, pl.Series(drawn.user + done), drawn, has_dates)
 
 
-def settled_guide(at: CityModel, rng: np.random.Generator) -> Guide:
-    """Its weights start far from right, so the first users that it steers are thrown away."""
-    guide = Guide.by_city(at.city.moves, at.atlas.device)
-    for users in _PILOT_USERS:
-        from_nothing(at, guide, users, 0, _PILOT_DAYS, rng)
-    return guide
+def city_reach(at: CityModel, rng: np.random.Generator) -> Reach:
+    """Its weights take some draws to settle, so the first users that it steers are thrown away."""
+    reach = Reach(torch.tensor(at.city.moves.jumps[None]), at.atlas)
+    from_nothing(at, reach, _PILOT_USERS, 0, _PILOT_DAYS, rng)
+    return reach
 
 
-def from_nothing(at: CityModel, guide: Guide, users: int, first: int, days: int, rng: np.random.Generator) -> Drawn:
+def from_nothing(at: CityModel, reach: Reach, users: int, first: int, days: int, rng: np.random.Generator) -> Drawn:
     """Each starts at noon the day before, in a popular place. That half day only warms the model up."""
     user, place = np.arange(users), rng.choice(len(at.keys), users, p=popularity(at))
     seeds = Visits(user, place, np.full(users, first - MINUTES_PER_DAY // 2), user * 0, np.zeros(users, bool))
     prompts = OpenBlock(open_ended(seeds, at.city.options, True), 0, 0, 0).cut(user, 0, user * 0, with_counted=True)
-    drawn = continue_trajectories(at, at.atlas, prompts, np.full(users, first + days * MINUTES_PER_DAY), rng, guide)
+    drawn = continue_trajectories(at, at.atlas, prompts, np.full(users, first + days * MINUTES_PER_DAY), rng, reach)
     return Drawn(*(column[drawn.minute >= first] for column in vars(drawn).values()))
 
 

@@ -13,7 +13,7 @@ from unimove_dist.data.splits import SplitReader
 from unimove_dist.data.timelines import MINUTES_PER_DAY
 from unimove_dist.errors import UserError
 from unimove_dist.inference.chain import MarkovChain
-from unimove_dist.inference.generation import from_nothing, settled_guide
+from unimove_dist.inference.generation import city_reach, from_nothing
 from unimove_dist.inference.sampling import Drawn, continue_trajectories
 from unimove_dist.inference.trained import CityModel
 
@@ -45,7 +45,7 @@ def compare_with_real(at: CityModel, city: City, seed: int) -> Divergences:
             chain.go_on(*opening, until, rng),
         ),
         "from nothing": (
-            from_nothing(at, settled_guide(at, rng), _TRAJECTORIES, 0, days, rng),
+            from_nothing(at, city_reach(at, rng), _TRAJECTORIES, 0, days, rng),
             chain.from_nothing(_TRAJECTORIES, days, rng),
         ),
     }

@@ -17,16 +17,15 @@ from unimove_dist.data.timelines import (
     Timelines,
 )
 from unimove_dist.errors import UserError
-from unimove_dist.inference.moves import jump_bands
-from unimove_dist.inference.steering import Guide
+from unimove_dist.inference.moves import MoveCounts
+from unimove_dist.inference.reach import Reach
 from unimove_dist.inference.trained import CityModel
 from unimove_dist.model.atlas import Atlas
 from unimove_dist.model.cache import KeyValueCache
 from unimove_dist.model.heads import NUM_GAPS
 from unimove_dist.model.inputs import Inputs
-from unimove_dist.model.transfer import to_device
 
-_HEAD_WEIGHT = 4  # the time head counts as this many of the user's own gaps; chosen on validation users
+_HEAD_WEIGHT = 4  # the time head counts as this many real gaps; chosen on validation users
 
 
 @dataclass(frozen=True)
@@ -46,34 +45,39 @@ class Drawn:
 
 @torch.no_grad()
 def continue_trajectories(
-    at: CityModel, atlas: Atlas, prompts: Batch, until: np.ndarray, rng: np.random.Generator, guide: Guide | None = None
+    at: CityModel, atlas: Atlas, prompts: Batch, until: np.ndarray, rng: np.random.Generator, reach: Reach | None = None
 ) -> Drawn:
     """Each prompt's last visit is a stand-in. From there on, visits are drawn up to the minute `until`."""
     if not at.model.config.time_head:
         raise UserError("This model has no time head, so it cannot say when. Train one with model.time_head=true.")
     paths, cache, steps = _Paths(prompts), KeyValueCache(len(prompts)), []
-    guide, everywhere = guide or Guide.by_own_visits(prompts, atlas), atlas.km[:, atlas.candidates(0)]
+    reach = reach or Reach.of_users(prompts, atlas)
     active, cached = np.arange(len(prompts)), np.zeros(len(prompts), np.int64)
     while len(active):
         inputs = Inputs(paths.batch(active, at.history), atlas, cached[active])
         inputs.packing = cache.packing(inputs, active)
         prediction = at.model(inputs)
         here, now = (column[active, paths.count[active] - 1] for column in (paths.location, paths.minute))
-        km, drawn = atlas.km[:, to_device(here, atlas.device), None], []
-        for rows, logs in prediction.log_probabilities(inputs.spans[0], at.keys):
-            bands = jump_bands(km[:, rows], everywhere)
-            drawn.append(_draw(guide.jumps.correct(logs.exp_(), active[rows] * guide.is_by_user, bands), rng))
-        location, slot, gaps = np.concatenate(drawn), now // MINUTES_PER_SLOT, prediction.gaps.softmax(1)
-        if guide.gaps:
-            bands = torch.arange(NUM_GAPS, device=gaps.device).expand_as(gaps)
-            gaps = guide.gaps.correct(gaps, slot % SLOTS_PER_DAY, bands)
-        minute = np.maximum((slot + paths.recall_gaps(active, _draw(gaps, rng), rng)) * MINUTES_PER_SLOT, now)
+        chunks = prediction.log_probabilities(inputs.spans[0], at.keys)
+        location = np.concatenate([_draw(reach.correct(logs.exp_(), active[r], here[r]), rng) for r, logs in chunks])
+        slot = now // MINUTES_PER_SLOT
+        gap = _draw(_with_city_nights(prediction.gaps.softmax(1), slot % SLOTS_PER_DAY, at.city.moves), rng)
+        minute = np.maximum((slot + paths.recall_gaps(active, gap, rng)) * MINUTES_PER_SLOT, now)
         going = minute < until[active]
         active, location, minute = active[going], location[going], minute[going]
         steps.append((active, location, minute))
         paths.append(active, location, minute, at.city.options.window_days)
         cached = paths.count - paths.start - 1
     return Drawn.of_steps(steps)
+
+
+def _with_city_nights(gaps: Tensor, slot: np.ndarray, moves: MoveCounts) -> Tensor:
+    """The city's counts say whether a day's visits are over, and when they start again. The time head is never trained
+    on a gap that runs past the end of a trajectory, so it would keep people up."""
+    city = torch.from_numpy(moves.gaps[slot]).to(gaps) + _HEAD_WEIGHT * gaps
+    is_today = torch.from_numpy(slot[:, None] + np.arange(NUM_GAPS) < SLOTS_PER_DAY).to(gaps.device)
+    by_city, by_head = ((weights * is_today).sum(1, keepdim=True) for weights in (city, gaps))
+    return torch.where(is_today, gaps * by_city / by_head.clamp(min=1e-30), city)
 
 
 def _draw(weights: Tensor, rng: np.random.Generator) -> np.ndarray:
