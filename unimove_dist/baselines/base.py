@@ -16,7 +16,8 @@ from unimove_dist.model.logits import CityLogits
 
 _EMBEDDING_DEVIATION = 0.1
 _STAYING_PACE = 300  # lets one number cross its range at a network's learning rate
-_CARRIERS = ("qkv.weight", "out.weight", "project.weight", "earlier.weight")
+_CARRIERS = ("qkv.weight", "out.weight", "project.weight", "earlier.weight", "weight_ih_l0")
+_QUIET = ("from_graph.weight", "fuse.weight", "fuse.bias")  # these add to an embedding, and would drown it
 
 
 @dataclass(frozen=True)
@@ -53,9 +54,12 @@ class Baseline(Model):
             # These maps start near the identity, so that a model can repeat a place before it has learned anything.
             for name, weight in self.named_parameters():
                 if name.endswith(_CARRIERS):
-                    first_row = len(weight) - self.width if name.endswith("qkv.weight") else 0  # the values
+                    # The third block holds attention's values, and a recurrent net's new content.
+                    first_row = 2 * self.width if name.endswith(("qkv.weight", "weight_ih_l0")) else 0
                     block = weight[first_row : first_row + self.width, -self.width :]
                     block.mul_(0.1).diagonal().add_(0.5)
+                elif name.endswith(_QUIET):
+                    weight.mul_(0.05)
 
 
 def _with_staying(scores: CityLogits | Tensor, bias: Tensor, inputs: Inputs) -> CityLogits | Tensor:
