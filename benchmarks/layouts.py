@@ -18,7 +18,7 @@ from unimove_dist.data.city import open_cities
 from unimove_dist.data.stream import TrainingStream
 from unimove_dist.model.cost import workload_of
 from unimove_dist.parallel import rates
-from unimove_dist.parallel.deepspeed_file import DeepSpeedFile
+from unimove_dist.parallel.deepspeed_file import DeepSpeedFile, EngineSetup
 from unimove_dist.parallel.plan import Hardware, plan
 from unimove_dist.parallel.world import join_world
 
@@ -71,8 +71,6 @@ def measure(data: str, experts: int, stage: int, out: Path) -> None:
 
 
 def compare(data: str, scratch: Path) -> None:
-    from unimove_dist.parallel.deepspeed_file import EngineSetup
-
     device, rows = torch.device("cpu"), []
     flops = {
         name: rates.matrix_flops(device, dtype)

@@ -16,7 +16,6 @@ from unimove_dist.errors import UserError
 from unimove_dist.model.inputs import Inputs
 from unimove_dist.model.unimove import UniMove
 from unimove_dist.parallel.deepspeed_file import DeepSpeedFile
-from unimove_dist.parallel.launch import Placement
 from unimove_dist.parallel.scratch import shared_scratch
 from unimove_dist.parallel.world import World, best_precision, has_bf16
 from unimove_dist.training.job import plan_job
@@ -92,7 +91,7 @@ def check_gradients(world: World, scratch: Path, precision: str) -> str:
     alone = UniMove(job.config.model, len(job.record.categories))
     alone.initialise(job.config.train.seed)
     inputs = Inputs(job.stream.read(0), trainer.atlas)
-    objective = Objective(job.config, [inputs], None, World(Placement(), world.device, world.timeout))
+    objective = Objective(job.config, [inputs], None, World.alone(world.device))
     names, parameters = zip(*alone.to(world.device).named_parameters(), strict=True)
     expected = dict(zip(names, torch.autograd.grad(objective(inputs, alone), parameters), strict=True))
     worst = 0.0
