@@ -67,7 +67,7 @@ def run(args: argparse.Namespace) -> None:
     ]
     print_table(["estimate", "part", "unit", "value"], rows, text_columns=3)
     print(
-        f"About {speed:,.0f} targets a second on {args.ranks} rank(s) of {hardware.flops / 1e12:.3g} TFLOP/s "
-        f"in {precision}, {hardware.memory_bytes / 1e9:.3g} GB/s of memory and "
-        f"{args.network_gbps:.3g} GB/s of network each."
+        f"About {speed:,.0f} targets a second on {args.ranks} rank(s) of {hardware.flops / 1e12:,.2f} TFLOP/s "
+        f"in {precision}, {hardware.memory_bytes / 1e9:,.0f} GB/s of memory and "
+        f"{args.network_gbps:g} GB/s of network each."
     )
