@@ -71,7 +71,8 @@ class Bench:
     def _count_targets(self, case: Case) -> int:
         (warm_up, timed), config = case.steps, load_config("paper")
         stream = TrainingStream(open_cities(self.data, [self.city]), config.data, case.batch, config.train.seed, False)
-        return sum(int((stream.read(done, 0, 1).length - 1).sum()) for done in range(warm_up, warm_up + timed))
+        batches = map(stream.read, range(warm_up, warm_up + timed))
+        return sum(int((batch.length - batch.first_target).sum()) for batch in batches)
 
     def _time(self, case: Case) -> float:
         warm_up, timed = case.steps
@@ -97,8 +98,12 @@ class Bench:
         return [label, name, *_side_by_side(self.rate(ours), self.rate(rival))]
 
     def compare_best(self, batches: list[int], rival: Case, name: str) -> list[str]:
-        rates = [max(self.rate(replace(case, batch=batch)) for batch in batches) for case in (Case("ours", 0), rival)]
+        cases = Case("ours", 0), rival
+        rates = [max(self._rate_that_fits(replace(case, batch=batch)) for batch in batches) for case in cases]
         return [f"{self.city}, each at its best batch", name, *_side_by_side(*rates)]
+
+    def _rate_that_fits(self, case: Case) -> float:
+        return self.rate(case) or (case.batch > 1 and self._rate_that_fits(replace(case, batch=case.batch // 2)))
 
     def against_limit(self, case: Case) -> list[str]:
         config = load_config("paper").updated({"train.batch_size": case.batch})
@@ -106,7 +111,7 @@ class Bench:
         peak = matrix_flops(DEVICE, torch.bfloat16 if has_bf16(DEVICE) and case.precision == "auto" else torch.float32)
         limit, ours = peak / training_flops(config.model, work) * work.targets, self.rate(case)
         label = f"{self.city}, batch {case.batch}, {case.precision}"
-        return [label, f"C, {peak / 1e9:,.0f} GFLOP/s", f"{ours:,.0f}", f"{limit:,.0f}", f"{ours / limit:.0%}"]
+        return [label, f"C, {peak / 1e9:,.0f} GFLOP/s", *_side_by_side(ours, limit, "{:.0%}")]
 
     def table(self, rows: list[str], batches: list[int], ranks: list[int]) -> list[list[str]]:
         lines = []
@@ -127,9 +132,9 @@ class Bench:
         return lines
 
 
-def _side_by_side(ours: float, theirs: float) -> list[str]:
+def _side_by_side(ours: float, theirs: float, ratio: str = "{:.2f}x") -> list[str]:
     rates = [f"{rate:,.0f}" if rate else "out of memory" for rate in (ours, theirs)]
-    return [*rates, f"{ours / theirs:.2f}x" if ours and theirs else ""]
+    return [*rates, ratio.format(ours / theirs) if ours and theirs else ""]
 
 
 def resample(data: str, name: str, out: Path) -> None:
@@ -150,7 +155,7 @@ def main() -> None:
     parser.add_argument("--cities", nargs="+", default=["sim0"])
     parser.add_argument("--rows", nargs="+", choices=ROWS, default=ROWS, help="`experts` is B with 32 experts")
     parser.add_argument(
-        "--batches", nargs="+", type=int, default=[256, 2048, 4096] if DEVICE.type == "cuda" else [16, 128]
+        "--batches", nargs="+", type=int, default=[512, 2048, 4096] if DEVICE.type == "cuda" else [16, 128]
     )
     parser.add_argument("--ranks", nargs="+", type=int, default=[1, 2][: torch.cuda.device_count() or 2])
     parser.add_argument("--rival-stage", type=int, default=1, help="B's ZeRO stage")

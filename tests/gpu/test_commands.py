@@ -41,6 +41,20 @@ def test_training_learns_and_resumes_bit_for_bit_in_deterministic_mode(data, tmp
     assert_same_state(read_state(tmp_path / "whole"), read_state(tmp_path / "resumed"))
 
 
+@pytest.mark.parametrize(("stage", "recompute"), [(0, False), (2, True)])
+def test_large_steps_are_compiled_whole_and_follow_the_plain_curve(data, tmp_path, stage, recompute):
+    file = write_json(tmp_path / "ds.json", {"zero_optimization": {"stage": stage}, "bf16": {"enabled": True}})
+    settings = ["model.layers=2", "train.batch_size=2048", "train.steps=4", "train.log_every=1"]
+    settings += [f"train.activation_checkpointing={recompute}", "train.validation_trajectories=6"]
+    logs = {}
+    for name, env in (("plain", {"TORCHDYNAMO_DISABLE": "1"}), ("compiled", {"TORCH_LOGS": "graph_breaks,graph_code"})):
+        arguments = ["--config", "paper", "--deepspeed_config", file, "--data", data, "--out", tmp_path / name]
+        logs[name] = run_command("train", *arguments, *settings, env=ON_GPU | env)[1]
+    assert "unimove.attend" in logs["compiled"] and "Graph break" not in logs["compiled"]
+    plain, compiled = ([(e["loss"], e["grad_norm"]) for e in read_metrics(tmp_path / name)] for name in logs)
+    np.testing.assert_allclose(compiled, plain, rtol=0.03)
+
+
 def test_evaluate_gives_the_cpus_scores(trained):
     cpu, gpu = (json.loads(run_command("evaluate", trained, "--json", env=env)[0])["cities"] for env in (None, ON_GPU))
     for city in cpu:

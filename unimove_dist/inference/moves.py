@@ -46,5 +46,5 @@ class MoveCounts:
 
 
 def jump_bands(first: Tensor, second: Tensor) -> Tensor:
-    """Each reaches 1.5 times as far as the last, from 300 m."""
-    return (squared_km(first, second) / 0.2**2).log_().div_(2 * np.log(1.5)).clamp_(0, JUMP_BANDS - 1).long()
+    """Each reaches 1.5 times as far as the last, from just over 300 m: no edge lies on a whole number of cells."""
+    return (squared_km(first, second) / 0.2002**2).log_().div_(2 * np.log(1.5)).clamp_(0, JUMP_BANDS - 1).long()

@@ -26,7 +26,8 @@ class Reach:
     def __init__(self, counts: Tensor, atlas: Atlas) -> None:
         """`counts` has a row of bands for each user, or one for them all."""
         self._km, self._candidates = atlas.km, atlas.km[:, atlas.candidates(0)]
-        self._counts, self._forecasts = counts.to(atlas.device), torch.zeros(counts.shape, device=atlas.device)
+        self._counts = counts.to(atlas.device)
+        self._forecasts = torch.zeros_like(self._counts, dtype=torch.float64)  # a city's row sums millions of draws
 
     @classmethod
     def of_users(cls, prompts: Batch, atlas: Atlas) -> "Reach":
@@ -44,8 +45,8 @@ class Reach:
         rows = to_device(users % len(self._counts), probabilities.device)
         bands = jump_bands(self._km[:, to_device(here, rows.device), None], self._candidates)
         by_band = probabilities.new_zeros(len(rows), JUMP_BANDS).scatter_add_(1, bands, probabilities)
-        forecasts = self._forecasts.index_add_(0, rows, by_band)[rows]
+        forecasts = self._forecasts.index_add_(0, rows, by_band.double())[rows]
         draws = forecasts.sum(1, keepdim=True)
         ratio = self._counts[rows] * draws / forecasts.clamp(min=1e-3) + _MODEL_WEIGHT
         earlier = (draws - 1).clamp_(min=0)
-        return probabilities.mul_(ratio.pow(earlier / (earlier + _RAMP)).gather(1, bands))
+        return probabilities.mul_(ratio.pow(earlier / (earlier + _RAMP)).float().gather(1, bands))

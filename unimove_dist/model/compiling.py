@@ -27,13 +27,14 @@ def compiled_steps(is_on: bool) -> Iterator[None]:
 def compilable(function: Function) -> Function:
     @wraps(function)
     def choose(*arguments: Any) -> Any:
-        return (_compiled(function) if _is_on and not torch.compiler.is_compiling() else function)(*arguments)
+        return (_compiled(function) if not torch.compiler.is_compiling() and _is_on else function)(*arguments)
 
     return cast(Function, choose)
 
 
 @cache
 def _compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+    from torch._functorch import config as backward
     from torch.fx.experimental import _config as shapes
 
     torch.compiler.config.force_disable_caches = True  # they are pickles
@@ -41,5 +42,6 @@ def _compiled(function: Callable[..., Any]) -> Callable[..., Any]:
     torch._dynamo.config.recompile_limit, torch._dynamo.config.fail_on_recompile_limit_hit = 64, True
     # Neither sizes that happen to be equal nor a larger batch should need new kernels.
     shapes.use_duck_shape = False
+    backward.backward_pass_autocast = "off"  # as in the engine
     warnings.filterwarnings("ignore", module=r"torch\._(dynamo|inductor)\.")
     return torch.compile(function, dynamic=True, options={"triton.mix_order_reduction": False})

@@ -1,8 +1,11 @@
 """Which arithmetic the hardware and the precision allow."""
 
+import os
 import shutil
+import sysconfig
 from functools import cache
 from importlib.util import find_spec
+from pathlib import Path
 
 import torch
 from torch import Tensor
@@ -13,8 +16,14 @@ MAX_FUSED_HEAD = 128
 
 @cache
 def has_triton(device: torch.device) -> bool:
-    """Triton needs a GPU that it knows, and a C compiler for its launchers."""
-    return is_recent_gpu(device) and bool(find_spec("triton")) and any(map(shutil.which, ("gcc", "clang")))
+    """Triton needs a GPU that it knows, and builds its launchers with a C compiler and Python's headers."""
+    return (
+        is_recent_gpu(device)
+        and os.environ.get("TORCHDYNAMO_DISABLE") != "1"
+        and find_spec("triton") is not None
+        and any(map(shutil.which, ("gcc", "clang")))
+        and Path(sysconfig.get_path("include", "posix_prefix"), "Python.h").is_file()
+    )
 
 
 def compute_dtype(tensor: Tensor) -> torch.dtype:

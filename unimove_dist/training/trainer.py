@@ -35,7 +35,7 @@ class Trainer:
             tables = [city.locations for city in job.cities]
         self.atlas = Atlas(tables, job.record.categories, job.config.model, world.device)
         self.engine = Engine(job.config, len(job.record.categories), job.setup, job.cities)
-        self.is_compiled = world.sum(job.repays_compiling(world.device)) == world.size
+        self.is_compiled = bool(world.sum(job.repays_compiling(world.device)) == world.size)
         self.checkpoints = Checkpoints(job.run, world)
         fragments = list(self.engine.state.fragments())
         resumed = self.checkpoints.resume(fragments)
