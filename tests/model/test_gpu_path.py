@@ -1,6 +1,7 @@
 """What can be shown of the GPU's path without one."""
 
 from contextlib import nullcontext
+from dataclasses import replace
 from functools import cache, partial
 
 import pytest
@@ -59,3 +60,12 @@ def test_chosen_products_match_the_plain_gather():
         for products in (chosen_products(queries, keys, chosen), (keys[chosen] * queries[:, None]).sum(2))
     ]
     torch.testing.assert_close(*results)
+
+
+def test_the_gpus_branches_give_the_cpus_loss_and_gradients(cities, monkeypatch):
+    """Padded keys, and the keys' gradient without bags."""
+    model, atlas = build("small", [replace(cities[2].locations, num_candidates=571)])
+    inputs = Inputs(cut(cities[2], range(6), history=30), atlas)
+    expected = loss_and_gradients(model, inputs)
+    monkeypatch.setattr(torch.Tensor, "is_cpu", False)
+    torch.testing.assert_close(loss_and_gradients(model, inputs), expected, rtol=1e-3, atol=1e-3)
