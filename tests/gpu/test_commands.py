@@ -50,7 +50,7 @@ def test_large_steps_are_compiled_whole_and_follow_the_plain_curve(data, tmp_pat
     for name, env in (("plain", {"TORCHDYNAMO_DISABLE": "1"}), ("compiled", {"TORCH_LOGS": "graph_breaks,graph_code"})):
         arguments = ["--config", "paper", "--deepspeed_config", file, "--data", data, "--out", tmp_path / name]
         logs[name] = run_command("train", *arguments, *settings, env=ON_GPU | env)[1]
-    assert "unimove.attend" in logs["compiled"] and "Graph break" not in logs["compiled"]
+    assert "_loss_and_slopes" in logs["compiled"] and "Graph break" not in logs["compiled"]
     plain, compiled = ([(e["loss"], e["grad_norm"]) for e in read_metrics(tmp_path / name)] for name in logs)
     np.testing.assert_allclose(compiled, plain, rtol=0.03)
 

@@ -69,4 +69,4 @@ def test_compiled_steps_match_plain_ones_in_whole_graphs_that_serve_every_batch(
         for found, expected in zip(compiled, probabilities_and_gradients(model, inputs), strict=True):
             assert (found - expected).norm() < TOLERANCES[torch.bfloat16] * expected.norm()
         graphs.append(counters["stats"]["unique_graphs"])
-    assert 2 <= graphs[1] == graphs[-1] and not counters["graph_break"]
+    assert 1 <= graphs[1] == graphs[-1] and not counters["graph_break"]

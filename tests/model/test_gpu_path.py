@@ -9,11 +9,10 @@ import torch
 from torch._dynamo.testing import CompileCounterWithBackend
 
 from tests.model.building import build, cut
-from unimove_dist.model import compiling, experts
+from unimove_dist.model import attention, compiling, experts
 from unimove_dist.model.affinity import chosen_products
 from unimove_dist.model.atlas import Atlas
 from unimove_dist.model.inputs import Inputs
-from unimove_dist.model.trajectory_tower import Block
 
 
 def loss_and_gradients(model, inputs):
@@ -26,6 +25,7 @@ def loss_and_gradients(model, inputs):
 def test_the_model_never_reads_a_value_back_from_its_device(cities, name, monkeypatch):
     """A meta tensor has no values, so any wait for one raises."""
     monkeypatch.setattr(experts, "has_fused_kernels", lambda _: True)
+    monkeypatch.setattr(attention, "has_fused_kernels", lambda _: True)
     monkeypatch.setattr(torch, "is_autocast_enabled", lambda _: False)  # autocast does not know this device
     monkeypatch.setattr(torch, "autocast", lambda *_, **__: nullcontext())
     table, meta = cities[2].locations, torch.device("meta")
@@ -39,7 +39,6 @@ def test_the_loss_and_the_shortlist_trace_whole_and_serve_every_batch(cities, mo
     batches = [Inputs(cut(cities[2], range(row, 2 * row), history=9 * row), atlas) for row in range(3, 8)]
     counter, frames = CompileCounterWithBackend("aot_eager"), []
     monkeypatch.delenv("TORCHDYNAMO_DISABLE", raising=False)
-    monkeypatch.setattr(Block, "forward", Block.forward.__wrapped__)  # its attention needs a GPU
     monkeypatch.setattr(
         compiling, "_compiled", cache(partial(torch.compile, backend=counter, fullgraph=True, dynamic=True))
     )
@@ -48,7 +47,7 @@ def test_the_loss_and_the_shortlist_trace_whole_and_serve_every_batch(cities, mo
             compiled = loss_and_gradients(model, inputs)
         torch.testing.assert_close(compiled, loss_and_gradients(model, inputs), rtol=1e-3, atol=1e-3)
         frames.append(counter.frame_count)
-    assert 5 <= frames[1] == frames[-1], frames
+    assert 4 <= frames[1] == frames[-1], frames
 
 
 def test_chosen_products_match_the_plain_gather():

@@ -1,7 +1,6 @@
 """One rank of a launch that tries many layouts, since starting ranks takes longer than three steps do."""
 
 import json
-import os
 import shutil
 import sys
 from pathlib import Path
@@ -11,7 +10,6 @@ import torch
 
 from unimove_dist.config import load_config, parse_settings
 from unimove_dist.model import experts
-from unimove_dist.model.attention import Packing
 from unimove_dist.parallel import exchange, lean_step
 from unimove_dist.parallel.deepspeed_file import DeepSpeedFile
 from unimove_dist.parallel.world import join_world
@@ -33,14 +31,6 @@ def starve_last_expert(trainer):
     trainer.engine.state.finish_loading({})
 
 
-def trace_steps(trainer):
-    """As on a GPU, but with no kernels built, and with attention left out of the graphs. It lasts for the process."""
-    os.environ.pop("TORCHDYNAMO_DISABLE")
-    trainer.is_compiled, compile = True, torch.compile
-    torch.compile = lambda step, dynamic, options: compile(step, dynamic=dynamic, backend="aot_eager")
-    Packing.attend = torch.compiler.disable(Packing.attend)
-
-
 def run_case(case, world):
     run = Path(case["run"])
     if "resumes" in case:
@@ -54,8 +44,6 @@ def run_case(case, world):
     exchange.count_waves = lambda _: case.get("waves", 1)
     settings, file = parse_settings(case["settings"]), DeepSpeedFile.model_validate(case["deepspeed"])
     trainer = Trainer(plan_job(run, load_config(case["config"]), settings, file, world, case["data"]), world)
-    if case.get("compiled"):
-        trace_steps(trainer)
     if trainer.progress.step == 0:
         starve_last_expert(trainer)
 

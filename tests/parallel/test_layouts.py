@@ -71,7 +71,6 @@ MIXED_PRECISION = {
         ("fp16", 2),
     ]
 }
-MIXED_PRECISION["compiled"] = case(4, 2, 2, 1, "paper", RECOMPUTE, "bf16", grouped=True, waves=2, compiled=True)
 POISONED = {
     f"poisoned, {precision or 'fp32'}, ZeRO {stage}": case(
         2, 1 if stage == 3 else 2, stage, precision=precision, poisoned_step=2
@@ -163,10 +162,9 @@ def test_each_rank_holds_and_saves_only_its_own_experts(runs):
 
 @pytest.mark.parametrize("name", MIXED_PRECISION)
 def test_mixed_precision_keeps_the_gradients_scale_and_direction(runs, name):
-    reference = runs / CASES[name]["config"]
-    assert column(runs / name, "loss") == pytest.approx(column(reference, "loss"), rel=0.02)
-    assert column(runs / name, "grad_norm")[0] == pytest.approx(column(reference, "grad_norm")[0], rel=0.03)
-    ours, theirs = gradients(runs / name, 1), gradients(reference, 1)
+    assert column(runs / name, "loss") == pytest.approx(column(runs / "small", "loss"), rel=0.02)
+    assert column(runs / name, "grad_norm")[0] == pytest.approx(column(runs / "small", "grad_norm")[0], rel=0.03)
+    ours, theirs = gradients(runs / name, 1), gradients(runs / "small", 1)
     for is_expert in (True, False):
         a, b = (
             np.concatenate([g[key] for key in sorted(g) if (".experts." in key) == is_expert]) for g in (ours, theirs)

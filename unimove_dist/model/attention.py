@@ -7,13 +7,13 @@ import torch
 from torch import Tensor, nn
 
 from unimove_dist.data.ragged import offsets_of, owners, ranges
-from unimove_dist.model.kernels import MAX_FUSED_HEAD, has_fused_kernels, has_triton
+from unimove_dist.model.kernels import has_fused_kernels
 from unimove_dist.model.products import Linear
 from unimove_dist.model.reorder import take_rows
 from unimove_dist.model.transfer import to_device
 
-# A further bucket costs about as much as this many padding tokens.
-_CPU_BUCKET_OVERHEAD, _GPU_BUCKET_OVERHEAD = 96, 16384
+_BUCKET_OVERHEAD = 96  # a further attention call costs about as much as this many padding tokens
+_MAX_FUSED_HEAD = 256
 
 
 class Packing:
@@ -22,21 +22,14 @@ class Packing:
     def __init__(self, lengths: np.ndarray, device: torch.device) -> None:
         self.lengths, self._device = lengths, device
         self.longest = int(lengths.max(initial=0))
-        self._ends = None  # of each token's trajectory
-        if has_triton(device):
-            starts = np.repeat(offsets_of(lengths)[:-1], lengths)
-            self._ends = [
-                to_device(end, device, np.int32) for end in (starts, starts + np.repeat(lengths, lengths) - 1)
-            ]
+        self.offsets = to_device(offsets_of(lengths), device, np.int32)
 
     def attend(self, qkv: Tensor, layer: nn.Module) -> Tensor:
         """[T, 3, heads, head width] to [T, heads, head width]."""
-        if qkv.shape[0] == 0:
+        if len(qkv) == 0:
             return qkv[:, 0]
-        if self._ends and has_fused_kernels(qkv) and qkv.shape[-1] <= MAX_FUSED_HEAD:
-            from unimove_dist.model.attention_kernel import attend
-
-            return attend(qkv, *self._ends)[0]
+        if has_fused_kernels(qkv) and qkv.shape[-1] <= _MAX_FUSED_HEAD:
+            return _attend_fused(qkv, self)
         return _attend_in_buckets(qkv, self)
 
     @cached_property
@@ -44,10 +37,9 @@ class Packing:
         """Trajectories of like length, padded: the shapes, each slot's token, each token's slot and the padding."""
         order = np.argsort(-self.lengths, kind="stable")
         lengths, shapes, start = self.lengths[order], [], 0
-        overhead = _CPU_BUCKET_OVERHEAD if self._device.type == "cpu" else _GPU_BUCKET_OVERHEAD
         while start < len(lengths):
             padding = np.cumsum(lengths[start] - lengths[start:])
-            count = int(np.searchsorted(padding, overhead, side="right"))
+            count = int(np.searchsorted(padding, _BUCKET_OVERHEAD, side="right"))
             shapes.append((count, int(lengths[start])))
             start += count
         padded = np.concatenate([np.full(count, length) for count, length in shapes])
@@ -68,8 +60,16 @@ class Attention(nn.Module):
         self.out = Linear(width, width)
 
     def forward(self, hidden: Tensor, packing: Packing) -> Tensor:
-        qkv = self.qkv(hidden).unflatten(1, (3, self.heads, -1))
+        qkv = self.qkv(hidden).view(len(hidden), 3, self.heads, hidden.shape[1] // self.heads)
         return self.out(packing.attend(qkv, self).flatten(1))
+
+
+def _attend_fused(qkv: Tensor, packing: Packing) -> Tensor:
+    from torch.nn.attention.varlen import varlen_attn
+
+    query, key, value = qkv.unbind(1)
+    offsets, longest = packing.offsets, packing.longest
+    return varlen_attn(query, key, value, offsets, offsets, longest, longest, window_size=(-1, 0))  # type: ignore[return-value]
 
 
 def _attend_in_buckets(qkv: Tensor, packing: Packing) -> Tensor:

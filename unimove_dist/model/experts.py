@@ -7,8 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from unimove_dist.model.compiling import compilable
-from unimove_dist.model.kernels import ALIGNMENT, compute_dtype, gelu, gelu_kind, has_fused_kernels
+from unimove_dist.model.kernels import compute_dtype, gelu, gelu_kind, has_fused_kernels
 from unimove_dist.model.products import linear, multiply_into
 
 _ROUND_ROWS, _SPARE_ROWS = 16, 64
@@ -41,35 +40,23 @@ def _run_expert(rows: Tensor, up: Tensor, up_bias: Tensor, down: Tensor, down_bi
     return linear(linear(rows, up, up_bias, then_gelu=True), down, down_bias)
 
 
-@compilable
 def run_grouped(rows: Tensor, counts: Tensor, *weights: Tensor) -> Tensor:
     """All experts in one kernel for each matrix, with no wait for the host."""
-    if rows.shape[0] == 0:
+    if len(rows) == 0:
         # The kernels need a row. The loop is no way out: it yields gradients in another order than other ranks' do.
         return run_grouped(F.pad(rows, (0, 0, 0, 1)), F.pad(counts[1:], (1, 0), value=1), *weights)[:0]
     ends = counts.cumsum(0, dtype=torch.int32)
-    owner = (torch.arange(rows.shape[0], device=rows.device)[:, None] >= ends).sum(1)
-    inner = _GroupedLinear.apply(rows, counts, ends, owner, *weights[:2])
-    return _GroupedLinear.apply(gelu(inner), counts, ends, owner, *weights[2:])
+    index = torch.arange(len(rows), device=rows.device)[:, None]
+    membership = ((index < ends) & (index >= ends - counts)).to(rows.dtype)
 
+    def grouped(values: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+        weight = weight.transpose(1, 2)
+        if weight.requires_grad:
+            # Some backends leave the gradient of an empty group undefined.
+            weight.register_hook(lambda gradient: torch.where(counts[:, None, None] > 0, gradient, 0))
+        return torch.addmm(F.grouped_mm(values, weight, offs=ends), membership, bias)
 
-class _GroupedLinear(torch.autograd.Function):
-    @staticmethod
-    def forward(
-        ctx: Any, rows: Tensor, counts: Tensor, ends: Tensor, owner: Tensor, weight: Tensor, bias: Tensor
-    ) -> Tensor:
-        ctx.save_for_backward(rows, counts, ends, owner, weight)
-        return F.grouped_mm(rows, weight.mT, offs=ends) + bias[owner]
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        (rows, counts, ends, owner, weight), gradient = ctx.saved_tensors, gradient.contiguous()
-        # Some backends leave the product of an empty group undefined.
-        d_weight = F.grouped_mm(gradient.T, rows, offs=ends).where(counts[:, None, None] > 0, 0)
-        experts = weight.shape[0]
-        membership = owner[:, None] == torch.arange(experts + -experts % ALIGNMENT, device=owner.device)
-        d_bias = (membership.to(gradient.dtype).T @ gradient)[:experts]
-        return F.grouped_mm(gradient, weight, offs=ends), None, None, None, d_weight, d_bias
+    return grouped(gelu(grouped(rows, *weights[:2])), *weights[2:])
 
 
 class _ExpertLoop(torch.autograd.Function):

@@ -11,7 +11,6 @@ import torch
 from torch import Tensor
 
 ALIGNMENT = 8  # a GPU's fast products need sizes that are multiples of this
-MAX_FUSED_HEAD = 128
 
 
 @cache
@@ -47,11 +46,8 @@ def gelu(tensor: Tensor) -> Tensor:
 
 
 def has_fused_kernels(tensor: Tensor) -> bool:
-    """Grouped products and our attention need bf16 on an Ampere or later GPU, and aligned rows."""
-    # Steps are compiled only where this holds, and the compiler cannot ask the GPU.
-    return torch.compiler.is_compiling() or (
-        tensor.dtype == torch.bfloat16 and tensor.shape[-1] % ALIGNMENT == 0 and is_recent_gpu(tensor.device)
-    )
+    """Grouped products and variable-length attention need bf16 on an Ampere or later GPU, and aligned rows."""
+    return tensor.dtype == torch.bfloat16 and tensor.shape[-1] % ALIGNMENT == 0 and is_recent_gpu(tensor.device)
 
 
 @cache
@@ -60,6 +56,5 @@ def is_recent_gpu(device: torch.device) -> bool:
 
 
 def chunk_rows(row_size: int, device: torch.device, cpu_elements: int) -> int:
-    """How many rows to work on at once: few enough for a CPU's cache, or a like share of any GPU's memory."""
-    scale = torch.cuda.get_device_properties(device).total_memory // 2**28 if device.type == "cuda" else 1
-    return max(cpu_elements * scale // max(row_size, 1), 1)
+    """How many rows to work on at once: enough to fill a GPU, or few enough for a CPU's cache."""
+    return max(cpu_elements * (64 if device.type == "cuda" else 1) // max(row_size, 1), 1)

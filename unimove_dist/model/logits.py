@@ -28,22 +28,24 @@ class CityLogits:
 
     def chunks(self) -> Iterator[tuple[slice, Tensor]]:
         """Rows and their log-probabilities."""
-        for rows, products, planes, weights in self.terms(self.keys):
-            yield rows, _logits(products, planes, weights).log_softmax(1)
+        for rows, products, planes, weights, ruled_out in self.terms(self.keys):
+            yield rows, _log_probabilities(products, planes, weights, ruled_out)
 
-    def terms(self, keys: Tensor) -> Iterator[tuple[slice, Tensor, list[Tensor], Tensor | None]]:
-        """Rows, with their products, planes and planes' weights. `keys` may be padded."""
+    def terms(self, keys: Tensor) -> Iterator[tuple[slice, Tensor, list[Tensor], Tensor | None, Tensor | None]]:
+        """Rows, with their products, planes, planes' weights and locations that are ruled out. `keys` may be padded."""
         # No fewer rows than the keys are wide, or adding up the keys' gradient would cost more than the logits.
-        size = max(chunk_rows(len(keys), keys.device, _LOGIT_ELEMENTS), min(2 * keys.shape[1], 1024))
-        size = min(size, chunk_rows(len(keys), keys.device, 64 * _LOGIT_ELEMENTS))
+        size = max(chunk_rows(len(self.keys), self.keys.device, _LOGIT_ELEMENTS), min(2 * self.keys.shape[1], 1024))
+        size = min(size, chunk_rows(len(self.keys), self.keys.device, 64 * _LOGIT_ELEMENTS))
         for start in range(0, len(self.queries), size):
             rows = slice(start, start + size)
-            products = linear(self.queries[rows], keys)
-            if self.ruled_out is not None:
-                ruled_out, penalty = self.ruled_out[rows], max(RULED_OUT, torch.finfo(products.dtype).min / 2)
-                products.scatter_add_(1, ruled_out.clamp(min=0), (ruled_out >= 0).to(products.dtype) * penalty)
-            weights = None if self.plane_weights is None else self.plane_weights[rows]
-            yield rows, products, self.planes(rows) if self.planes else [], weights
+            weights, ruled_out = (None if part is None else part[rows] for part in (self.plane_weights, self.ruled_out))
+            yield (
+                rows,
+                linear(self.queries[rows], keys),
+                self.planes(rows) if self.planes else [],
+                weights,
+                ruled_out,
+            )
 
     def cross_entropy(self, targets: Tensor) -> Tensor:
         """Summed over targets. A target of -1 adds nothing."""
@@ -52,24 +54,27 @@ class CityLogits:
             return _CrossEntropy.apply(self.queries, keys, self.plane_weights, self, targets)
 
 
-def _logits(products: Tensor, planes: list[Tensor], weights: Tensor | None) -> Tensor:
+def _log_probabilities(
+    products: Tensor, planes: list[Tensor], weights: Tensor | None, ruled_out: Tensor | None
+) -> Tensor:
     logits = products.float()
     if weights is not None:
         for index, plane in enumerate(planes):
             logits.addcmul_(plane, weights[:, index, None])
-    return logits
+    if ruled_out is not None:
+        logits.scatter_add_(1, ruled_out.clamp(min=0), (ruled_out >= 0) * RULED_OUT)
+    return logits.log_softmax(1)
 
 
 @compilable
-def _losses_and_probabilities(
-    products: Tensor, planes: list[Tensor], weights: Tensor | None, targets: Tensor
-) -> tuple[Tensor, list[Tensor]]:
-    """Each row's loss, and its gradient for each plane's weight. The probabilities take the products' place."""
-    logs = _logits(products, planes, weights).log_softmax(1)
+def _loss_and_slopes(
+    products: Tensor, planes: list[Tensor], weights: Tensor | None, ruled_out: Tensor | None, targets: Tensor
+) -> tuple[Tensor, Tensor, list[Tensor]]:
+    """Each row's loss, and its gradients for the products and for each plane's weight."""
+    logs = _log_probabilities(products, planes, weights, ruled_out)
     losses = -logs.gather(1, targets)
-    probabilities = logs.clamp_(min=-60).exp_()  # -60: no denormals
-    products.copy_(probabilities)
-    return losses, [torch.linalg.vecdot(probabilities, plane) - plane.gather(1, targets)[:, 0] for plane in planes]
+    slopes = logs.clamp_(min=-60).exp_().scatter_add_(1, targets, torch.full_like(losses, -1))  # -60: no denormals
+    return losses, slopes.to(products.dtype), [torch.linalg.vecdot(slopes, plane) for plane in planes]
 
 
 class _CrossEntropy(torch.autograd.Function):
@@ -85,13 +90,13 @@ class _CrossEntropy(torch.autograd.Function):
         counts, targets = (targets >= 0).float()[:, None], targets.clamp(min=0)[:, None]
         # A CPU works through a chunk's softmax a cacheful at a time.
         step = chunk_rows(len(keys), keys.device, _LOGIT_ELEMENTS // 2) if keys.is_cpu else len(queries)
-        for rows, products, planes, weights in logits.terms(keys):
+        for rows, products, planes, weights, ruled_out in logits.terms(keys):
+            real = products[:, : len(logits.keys)]  # the padding's products are 0, and so are its gradients
             for part in (slice(start, start + step) for start in range(0, len(products), step)):
-                real, target = products[part, : len(logits.keys)], targets[rows][part]
-                losses, by_plane = _losses_and_probabilities(
-                    real, [plane[part] for plane in planes], None if weights is None else weights[part], target
+                given = [None if values is None else values[part] for values in (weights, ruled_out)]
+                losses, real[part], by_plane = _loss_and_slopes(
+                    real[part], [plane[part] for plane in planes], given[0], given[1], targets[rows][part]
                 )
-                real.scatter_(1, target, (-losses).expm1_().to(real.dtype))  # which makes them the logits' gradient
                 total += (losses * counts[rows][part]).sum()
                 if d_weights is not None:
                     d_weights[rows][part] = torch.stack(by_plane, 1) * counts[rows][part]

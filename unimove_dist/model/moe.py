@@ -40,10 +40,8 @@ class MixtureOfExperts(nn.Module):
             logits, noise_scale = F.linear(hidden.float(), self.router.weight.float()).chunk(2, dim=1)
         if noise is not None:
             logits = logits + noise * F.softplus(noise_scale)
-        # On a GPU, `topk` takes far longer than a sort of so few, and narrow keys sort in fewer passes.
-        chosen = logits.detach().argsort(descending=True, stable=True)[:, : self.top_k]
-        top_logits = logits.gather(1, chosen)
-        sorted_experts, order = chosen.flatten().short().sort(stable=True)
+        top_logits, chosen = logits.topk(self.top_k)
+        sorted_experts, order = chosen.flatten().sort(stable=True)
         bounds = torch.searchsorted(sorted_experts, torch.arange(logits.shape[1] + 1, device=hidden.device))
         places = invert(order).view_as(chosen)
         rows = take_rows(hidden.to(compute_dtype(hidden)), order // self.top_k, places)

@@ -9,7 +9,7 @@ from torch.nn import functional as F
 
 def invert(permutation: Tensor) -> Tensor:
     return torch.empty_like(permutation).scatter_(
-        0, permutation, torch.arange(permutation.shape[0], device=permutation.device)
+        0, permutation, torch.arange(len(permutation), device=permutation.device)
     )
 
 
@@ -23,33 +23,25 @@ def mix_rows(rows: Tensor, weights: Tensor, places: Tensor, order: Tensor) -> Te
     return _MixRows.apply(rows, weights.to(rows.dtype), places, order)
 
 
-def _sum_rows(rows: Tensor, places: Tensor, weights: Tensor | None = None) -> Tensor:
-    if rows.is_cpu:  # its GPU kernel takes seven times as long as the memory needs
-        return F.embedding_bag(places, rows, per_sample_weights=weights, mode="sum")
-    picked = F.embedding(places, rows)
-    return (picked if weights is None else picked * weights[..., None]).sum(1, dtype=rows.dtype)
-
-
 class _TakeRows(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, values: Tensor, index: Tensor, back: Tensor, dropped: Tensor | None) -> Tensor:
-        ctx.save_for_backward(back, dropped)
+        ctx.back, ctx.dropped = back, dropped
         return values.index_select(0, index)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        back, dropped = ctx.saved_tensors
-        if back.dim() == 2:
-            return _sum_rows(gradient, back), None, None, None
-        gathered = gradient.index_select(0, back)
-        return gathered if dropped is None else gathered.index_fill_(0, dropped, 0), None, None, None
+        if ctx.back.dim() == 2:
+            return F.embedding_bag(ctx.back, gradient, mode="sum"), None, None, None
+        gathered = gradient.index_select(0, ctx.back)
+        return gathered if ctx.dropped is None else gathered.index_fill_(0, ctx.dropped, 0), None, None, None
 
 
 class _MixRows(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, rows: Tensor, weights: Tensor, places: Tensor, order: Tensor) -> Tensor:
         ctx.save_for_backward(rows, weights, places, order)
-        return _sum_rows(rows.detach(), places, weights.detach())
+        return F.embedding_bag(places, rows.detach(), per_sample_weights=weights.detach(), mode="sum")
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:

@@ -7,7 +7,6 @@ from torch.utils.checkpoint import checkpoint
 from unimove_dist.config import ModelConfig
 from unimove_dist.data.timelines import SLOTS_PER_DAY
 from unimove_dist.model.attention import Attention, Packing
-from unimove_dist.model.compiling import compilable
 from unimove_dist.model.inputs import Inputs, slot_of
 from unimove_dist.model.location_tower import LocationEncoder
 from unimove_dist.model.moe import FeedForward, MakeExchange, MixtureOfExperts
@@ -48,7 +47,6 @@ class Block(nn.Module):
             else FeedForward(config.width)
         )
 
-    @compilable
     def forward(
         self, hidden: Tensor, packing: Packing, noise: Tensor | None, wanted: Tensor | None = None
     ) -> tuple[Tensor, Tensor, Tensor]:

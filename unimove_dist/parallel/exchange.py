@@ -33,11 +33,6 @@ class AllToAllExchange(LocalExchange, MoE):
         self.group = groups._get_expert_parallel_group(self.expert_group_name)
 
     def forward(self, rows: Tensor, counts: Tensor, experts: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
-        # Not as a decorator, which would load the compiler in every process.
-        exchange = torch.compiler.disable(self._exchange) if torch.compiler.is_compiling() else self._exchange
-        return exchange(rows, counts, experts)
-
-    def _exchange(self, rows: Tensor, counts: Tensor, experts: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
         """Each expert's rows are cut into waves, so that one wave travels while the experts work on another."""
         waves = count_waves(rows.device)
         number = torch.arange(waves + 1, device=rows.device)[:, None]

@@ -12,7 +12,7 @@ from unimove_dist.data.simulator import simulate
 from unimove_dist.data.stream import TrainingStream
 from unimove_dist.errors import UserError
 from unimove_dist.model.cost import workload_of
-from unimove_dist.model.kernels import ALIGNMENT, MAX_FUSED_HEAD, has_triton
+from unimove_dist.model.kernels import has_triton
 from unimove_dist.parallel.deepspeed_file import DeepSpeedFile, EngineSetup
 from unimove_dist.parallel.world import World, best_precision
 from unimove_dist.runs.checkpoints import CHECKPOINTS_FOLDER, Checkpoints
@@ -50,14 +50,11 @@ class Job:
 
     def repays_compiling(self, device: torch.device) -> bool:
         """Smaller steps wait for the host and not for the GPU. The compiler picks kernels by timing them, which is not
-        repeatable, and ZeRO 3 gathers weights in hooks that it cannot follow."""
-        model, setup = self.config.model, self.setup
-        if model.baseline or self.config.train.deterministic or setup.stage == 3 or not has_triton(device):
+        repeatable."""
+        if self.config.train.deterministic or not has_triton(device):
             return False
-        tokens = workload_of(self.cities, self.config).targets / (setup.ranks * setup.accumulation)
-        head = model.width // model.heads
-        is_fused = setup.precision == "bf16" and head % ALIGNMENT == 0 and head <= MAX_FUSED_HEAD
-        return is_fused and tokens * model.width >= _COMPILED_ELEMENTS
+        tokens = workload_of(self.cities, self.config).targets / (self.setup.ranks * self.setup.accumulation)
+        return tokens * self.config.model.width >= _COMPILED_ELEMENTS
 
 
 def count_steps(train: TrainConfig, stream: TrainingStream) -> int:

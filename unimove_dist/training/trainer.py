@@ -35,7 +35,7 @@ class Trainer:
             tables = [city.locations for city in job.cities]
         self.atlas = Atlas(tables, job.record.categories, job.config.model, world.device)
         self.engine = Engine(job.config, len(job.record.categories), job.setup, job.cities)
-        self.is_compiled = bool(world.sum(job.repays_compiling(world.device)) == world.size)
+        self._is_compiled = job.repays_compiling(world.device)
         self.checkpoints = Checkpoints(job.run, world)
         fragments = list(self.engine.state.fragments())
         resumed = self.checkpoints.resume(fragments)
@@ -94,7 +94,7 @@ class Trainer:
         progress = self.progress
         rate = learning_rate(self.train, progress.step + 1, self.job.total_steps)
         objective = Objective(self.job.config, micro_batches, progress.expert_shares, self.world)
-        with compiled_steps(self.is_compiled):
+        with compiled_steps(self._is_compiled):
             grad_norm = self.engine.step([partial(objective, inputs) for inputs in micro_batches], rate)
         totals = objective.totals()
         progress.step += 1
