@@ -91,6 +91,14 @@ def test_counts_by_place_match_a_loop_over_visits(cities, monkeypatch):
     assert sorted(seen) == list(range(len(inputs.target)))
 
 
+def test_no_weight_of_a_visit_turns_on_how_its_age_was_rounded(cities):
+    """A GPU divides by multiplying, so its ages differ from a CPU's in the last bit."""
+    _, atlas = build("small", [cities[2].locations])
+    for view in habits.views(Inputs(cut(cities[2], range(18), history=60), atlas)):
+        rounded = view._replace(age=(view.age * 60).round() * torch.tensor(1 / 60))
+        torch.testing.assert_close(habits.visit_weights(rounded), habits.visit_weights(view), atol=1e-3, rtol=0)
+
+
 def test_moving_or_turning_a_city_changes_nothing(cities):
     table = cities[2].locations
     jittered = table.metres + np.random.default_rng(0).normal(0, 40, table.metres.shape)  # no ties among neighbours
