@@ -21,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--out", type=arguments.local_path, metavar="DIR", help="default: runs/NAME-DATA")
     parser.add_argument("--dry-run", action="store_true", help="list the runs and their cost, and write nothing")
     parser.add_argument("--jobs", type=arguments.positive_int, default=8, metavar="N", help="most runs at once here")
-    parser.add_argument("--per-gpu", type=arguments.positive_int, default=1, metavar="N", help="runs that share a GPU")
+    parser.add_argument("--per-gpu", type=arguments.positive_int, default=1, metavar="N", help="runs to a GPU here")
     parser.add_argument("--slurm", action="store_true", help="submit the runs as SLURM arrays")
     parser.add_argument("--sbatch", default="", metavar="OPTIONS", help="as in --sbatch='--gpus-per-task=1 --time=60'")
     arguments.add_engine(parser)
