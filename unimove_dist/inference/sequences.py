@@ -20,7 +20,7 @@ from unimove_dist.data.timelines import (
 )
 from unimove_dist.data.windows import cut_windows
 
-_BATCH_TOKENS = 4096
+_BATCH_TOKENS = 8192  # with fewer, the threads wait for Python's lock
 
 
 @dataclass(frozen=True)
