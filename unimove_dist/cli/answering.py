@@ -33,7 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser, visits_needed: bool = True) -
 def open_model(args: argparse.Namespace) -> tuple["Trained", "CityModel"]:
     from unimove_dist.allocator import keep_freed_memory
 
-    keep_freed_memory()
+    keep_freed_memory(kernels=48)  # few batches share a shape
 
     import torch
 
