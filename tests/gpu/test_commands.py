@@ -9,6 +9,9 @@ import torch
 
 from tests.support import TINY, assert_same_state, read_metrics, read_state, run_command, run_ranks, write_json
 from unimove_dist import load
+from unimove_dist.parallel.world import has_bf16
+
+pytestmark = pytest.mark.xdist_group("gpu")
 
 ON_GPU = {"DS_ACCELERATOR": "cuda"}
 
@@ -42,6 +45,7 @@ def test_training_learns_and_resumes_bit_for_bit_in_deterministic_mode(data, tmp
 
 
 @pytest.mark.parametrize(("stage", "recompute"), [(0, False), (2, True)])
+@pytest.mark.bf16
 def test_large_steps_are_compiled_whole_and_follow_the_plain_curve(data, tmp_path, stage, recompute):
     file = write_json(tmp_path / "ds.json", {"zero_optimization": {"stage": stage}, "bf16": {"enabled": True}})
     settings = ["model.layers=2", "train.batch_size=2048", "train.steps=4", "train.log_every=1"]
@@ -87,4 +91,4 @@ def test_the_runs_of_a_study_share_a_gpu_and_are_reported(data, tmp_path):
 
 def test_nccl_passes_the_doctors_checks_on_every_gpu(tmp_path):
     (output, _), *_ = run_ranks(torch.cuda.device_count(), "launchers/doctor.py", "--out", tmp_path, env=ON_GPU)
-    assert output.count("ok  ") == 5 and torch.cuda.get_device_name() in output
+    assert output.count("ok  ") == 4 + has_bf16(torch.device("cuda")) and torch.cuda.get_device_name() in output

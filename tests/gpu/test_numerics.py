@@ -11,8 +11,10 @@ from unimove_dist.model.compiling import compiled_steps
 from unimove_dist.model.experts import Experts
 from unimove_dist.model.inputs import Inputs
 
+pytestmark = pytest.mark.xdist_group("gpu")
+
 CUDA = torch.device("cuda")
-TOLERANCES = {torch.float32: 2e-3, torch.bfloat16: 0.1, torch.float16: 0.03}
+TOLERANCES = {torch.float32: 1e-3, torch.bfloat16: 0.1, torch.float16: 0.03}
 
 
 def probabilities_and_gradients(model, inputs):
@@ -44,6 +46,7 @@ def test_a_baseline_matches_the_cpu(cities, name, dtype):
     assert_like_the_cpu(*build_for(name, cities[0]), cities[0].locations, batch, dtype)
 
 
+@pytest.mark.bf16
 def test_an_expert_without_rows_gets_a_zero_gradient():
     experts = Experts(64, range(4)).to(CUDA, torch.bfloat16)
     for parameter in experts.parameters():
@@ -57,6 +60,7 @@ def test_an_expert_without_rows_gets_a_zero_gradient():
 
 
 @pytest.mark.parametrize("name", MODELS[:2])
+@pytest.mark.bf16
 def test_compiled_steps_match_plain_ones_in_whole_graphs_that_serve_every_batch(cities, name):
     table = cities[0].locations
     model, _ = build(name, [table], width=64, top_k=4)
