@@ -12,7 +12,7 @@ from unimove_dist.config import ModelConfig
 from unimove_dist.data.batch import Batch
 from unimove_dist.data.locations import Locations
 from unimove_dist.data.ragged import offsets_of
-from unimove_dist.model.kernels import ALIGNMENT, gelu
+from unimove_dist.model.kernels import gelu, with_aligned_rows
 
 PAPER_LENGTH = 144
 IGNORED = -100
@@ -145,5 +145,5 @@ class PlainUniMove(nn.Module):
         intent = self.intent(self.norm(hidden if wanted is None else hidden[wanted]))
         keys = self.tower(self.city_encoder(*city))
         if keys.is_cuda and keys.dtype == torch.bfloat16:  # the bf16 rival gets aligned products, as we do
-            return (intent @ F.pad(keys, (0, 0, 0, -len(keys) % (2 * ALIGNMENT))).T)[..., : len(keys)]
+            return (intent @ with_aligned_rows(keys).T)[..., : len(keys)]
         return intent @ keys.T

@@ -136,7 +136,7 @@ def test_the_comparison_covers_both_generators_in_both_settings(trained):
 
 def test_the_chain_makes_only_moves_that_training_users_made(cities):
     block = cities[2].read_block(cities[2].manifest.splits["train"][0])
-    drawn = MarkovChain(cities[2]).from_nothing(50, 3, np.random.default_rng(0))
+    drawn = MarkovChain(cities[2], MoveCounts.of(cities[2])).from_nothing(50, 3, np.random.default_rng(0))
     moves = set(zip(block.location, block.location[1:], strict=False))
     made = [pair in moves for pair in zip(drawn.location, drawn.location[1:], strict=False)]
     assert np.mean(np.array(made)[np.diff(drawn.user) == 0]) > 0.97  # the rest left a dead end by its neighbour

@@ -13,7 +13,7 @@ from unimove_dist.inference.sampling import Drawn
 
 
 class MarkovChain:
-    def __init__(self, city: City) -> None:
+    def __init__(self, city: City, counts: MoveCounts) -> None:
         even, odd = count_flows(city, 1)
         self._moves = even + odd
         if not self._moves.nnz:
@@ -26,7 +26,7 @@ class MarkovChain:
         for block in map(city.read_block, city.manifest.splits["train"][:SAMPLED_BLOCKS]):
             start = block.trajectories[:, START]
             firsts.append(np.stack([block.location[start], block.minute[start] % MINUTES_PER_DAY], 1))
-        self._gaps, self._firsts = sparse.csr_array(MoveCounts.of(city).gaps + 1e-6), np.concatenate(firsts)
+        self._gaps, self._firsts = sparse.csr_array(counts.gaps + 1e-6), np.concatenate(firsts)
 
     def from_nothing(self, users: int, days: int, rng: np.random.Generator) -> Drawn:
         """Each starts as a training trajectory did."""

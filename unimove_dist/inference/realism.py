@@ -27,7 +27,7 @@ Divergences = dict[str, dict[str, dict[str, float | None]]]  # by setting, gener
 def compare_with_real(at: CityModel, city: City, seed: int) -> Divergences:
     """Jensen-Shannon divergences in bits. In `continued`, a generator gets a test trajectory's first visit and the
     user's history, and draws the rest of its days."""
-    reader, rng, chain = SplitReader(city, 0, "test"), np.random.default_rng(seed), MarkovChain(city)
+    reader, rng, chain = SplitReader(city, 0, "test"), np.random.default_rng(seed), MarkovChain(city, at.city.moves)
     batch = Batch.join(list(reader.scan(reader.plan_scan(_TRAJECTORIES), at.history)))
     if not len(batch):
         raise UserError(f"{city.name} has no test trajectories to compare with.")

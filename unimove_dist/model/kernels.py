@@ -55,6 +55,11 @@ def is_recent_gpu(device: torch.device) -> bool:
     return device.type == "cuda" and torch.cuda.get_device_capability(device)[0] >= 8
 
 
+def with_aligned_rows(matrix: Tensor) -> Tensor:
+    """Padded with rows of zeros."""
+    return torch.nn.functional.pad(matrix, (0, 0, 0, -len(matrix) % (2 * ALIGNMENT)))
+
+
 def chunk_rows(row_size: int, device: torch.device, cpu_elements: int) -> int:
     """How many rows to work on at once: enough to fill a GPU, or few enough for a CPU's cache."""
     return max(cpu_elements * (64 if device.type == "cuda" else 1) // max(row_size, 1), 1)

@@ -6,10 +6,9 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
 from unimove_dist.model.compiling import compilable
-from unimove_dist.model.kernels import ALIGNMENT, chunk_rows, without_autocast
+from unimove_dist.model.kernels import chunk_rows, with_aligned_rows, without_autocast
 from unimove_dist.model.products import linear
 
 RULED_OUT = -1e9
@@ -49,7 +48,7 @@ class CityLogits:
 
     def cross_entropy(self, targets: Tensor) -> Tensor:
         """Summed over targets. A target of -1 adds nothing."""
-        keys = self.keys if self.keys.is_cpu else F.pad(self.keys, (0, 0, 0, -len(self.keys) % (2 * ALIGNMENT)))
+        keys = self.keys if self.keys.is_cpu else with_aligned_rows(self.keys)
         with without_autocast(targets):
             return _CrossEntropy.apply(self.queries, keys, self.plane_weights, self, targets)
 
