@@ -20,7 +20,8 @@ from unimove_dist.data.timelines import MINUTES_PER_DAY
 from unimove_dist.inference import sampling
 from unimove_dist.inference.chain import MarkovChain
 from unimove_dist.inference.generation import city_reach, from_nothing
-from unimove_dist.inference.moves import MoveCounts
+from unimove_dist.inference.moves import JUMP_BANDS, MoveCounts, jump_bands
+from unimove_dist.inference.reach import Reach
 from unimove_dist.inference.realism import histograms
 from unimove_dist.inference.sampling import Drawn
 from unimove_dist.inference.sequences import Visits, batches, open_ended
@@ -87,6 +88,18 @@ def test_new_users_of_a_barely_trained_model_jump_as_far_as_their_city_does_and_
     apart = [jensenshannon(counts["jump length"], truth["jump length"]) for counts in (steered, free)]
     asleep = [counts["daily rhythm"][1:6].sum() / counts["daily rhythm"].sum() for counts in (truth, steered, free)]
     assert apart[0] < 0.6 * apart[1] and asleep[0] == 0 and asleep[1] < 0.1 * asleep[2]
+
+
+def test_steering_reaches_the_real_shares_though_no_single_forecast_is_like_them(trained):
+    """Most forecasts are nearly sure of a short jump, and some of a long one. One weight a band would fall short."""
+    atlas, here = Trained(trained).at("sim0").atlas, np.zeros(8, int)
+    bands = jump_bands(atlas.km[:, :1], atlas.km)
+    places = torch.stack([torch.tensor(1), bands.argmax()])
+    reach = Reach(torch.bincount(bands[places], minlength=JUMP_BANDS)[None] * 10_000, atlas)
+    forecasts = torch.zeros(8, len(bands))
+    forecasts[:, places] = torch.tensor([[0.98, 0.02]] * 7 + [[0.02, 0.98]])
+    weights = torch.cat([reach.correct(forecasts.clone(), here, here) for _ in range(300)])[-800:]
+    assert (weights[:, places[1]] / weights.sum(1)).mean() == pytest.approx(0.5, abs=0.1)
 
 
 def test_a_citys_moves_are_those_of_each_training_user_even_between_trajectories(cities):

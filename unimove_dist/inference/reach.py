@@ -14,9 +14,10 @@ from unimove_dist.inference.moves import JUMP_BANDS, jump_bands
 from unimove_dist.model.atlas import Atlas
 from unimove_dist.model.transfer import to_device
 
-# Both were chosen on validation users.
+# These were chosen on validation users.
 _MODEL_WEIGHT = 3  # the model counts as this many real jumps
 _RAMP = 0.5  # the draws after which half of the correction applies
+_SLACK, _FEEDBACK = 50, 8  # a band may stray by a few draws before it is pulled back
 
 
 class Reach:
@@ -28,6 +29,7 @@ class Reach:
         self._km, self._candidates = atlas.km, atlas.km[:, atlas.candidates(0)]
         self._counts = counts.to(atlas.device)
         self._forecasts = torch.zeros_like(self._counts, dtype=torch.float64)  # a city's row sums millions of draws
+        self._steered = torch.zeros_like(self._forecasts)
 
     @classmethod
     def of_users(cls, prompts: Batch, atlas: Atlas) -> "Reach":
@@ -49,4 +51,13 @@ class Reach:
         draws = forecasts.sum(1, keepdim=True)
         ratio = self._counts[rows] * draws / forecasts.clamp(min=1e-3) + _MODEL_WEIGHT
         earlier = (draws - 1).clamp_(min=0)
-        return probabilities.mul_(ratio.pow(earlier / (earlier + _RAMP)).float().gather(1, bands))
+        weights = ratio.pow(earlier / (earlier + _RAMP)) * self._arrears(rows, forecasts / draws)
+        steered = by_band * weights
+        self._steered.index_add_(0, rows, steered / steered.sum(1, keepdim=True))
+        return probabilities.mul_(weights.float().gather(1, bands))
+
+    def _arrears(self, rows: Tensor, forecast_shares: Tensor) -> Tensor:
+        """Renormalising each draw undoes some of the weighting, so a band that has fallen behind is raised further."""
+        steered, wanted = self._steered[rows], self._counts[rows] + _MODEL_WEIGHT * forecast_shares
+        due = wanted * steered.sum(1, keepdim=True) / wanted.sum(1, keepdim=True)
+        return ((due + _SLACK) / (steered + _SLACK)).clamp_(0.5, 2) ** _FEEDBACK
