@@ -95,7 +95,7 @@ def _for_each_batch(
 
     @torch.inference_mode()
     def work(batch: Batch) -> Result:
-        return answer(chunk, at.model(Inputs(batch, atlas)))
+        return answer(chunk, at.model(Inputs(batch, atlas, only_next=only_next)))
 
     torch.set_num_threads(max(threads // count_workers(), 1))
     try:

@@ -1,10 +1,12 @@
 """Causal attention within each trajectory of a packed batch."""
 
+from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from unimove_dist.data.ragged import offsets_of, owners, ranges
 from unimove_dist.model.kernels import has_fused_kernels
@@ -17,10 +19,10 @@ _MAX_FUSED_HEAD = 256
 
 
 class Packing:
-    """Where each trajectory's tokens lie."""
+    """Where each trajectory's tokens lie. With `only_next`, only each one's last token has a target."""
 
-    def __init__(self, lengths: np.ndarray, device: torch.device) -> None:
-        self.lengths, self._device = lengths, device
+    def __init__(self, lengths: np.ndarray, device: torch.device, only_next: bool = False) -> None:
+        self.lengths, self._device, self.only_next = lengths, device, only_next
         self.longest = int(lengths.max(initial=0))
         self.offsets = to_device(offsets_of(lengths), device, np.int32)
 
@@ -31,6 +33,15 @@ class Packing:
         if has_fused_kernels(qkv) and qkv.shape[-1] <= _MAX_FUSED_HEAD:
             return _attend_fused(qkv, self)
         return _attend_in_buckets(qkv, self)
+
+    def like_lengths(self) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
+        """Trajectories within a factor of two in length, their tokens [trajectories, longest], and the padding."""
+        device, starts, octaves = self._device, offsets_of(self.lengths), np.log2(self.lengths).astype(np.int64)
+        for rows in (np.flatnonzero(octaves == octave) for octave in np.unique(octaves)):
+            position = np.arange(self.lengths[rows].max())
+            is_padding = position >= self.lengths[rows, None]
+            tokens = starts[rows, None] + position * ~is_padding
+            yield to_device(rows, device), to_device(tokens, device), to_device(is_padding, device, np.bool_)
 
     @cached_property
     def buckets(self) -> tuple[list[tuple[int, int]], list[Tensor]]:
@@ -59,9 +70,26 @@ class Attention(nn.Module):
         self.qkv = Linear(width, 3 * width)
         self.out = Linear(width, width)
 
-    def forward(self, hidden: Tensor, packing: Packing) -> Tensor:
+    def forward(self, hidden: Tensor, packing: Packing, wanted: Tensor | None = None) -> Tensor:
+        """For all tokens, or for those `wanted`."""
+        if wanted is not None and packing.only_next:
+            return self.out(self._attend_from_last(hidden, packing, wanted))
         qkv = self.qkv(hidden).view(len(hidden), 3, self.heads, hidden.shape[1] // self.heads)
-        return self.out(packing.attend(qkv, self).flatten(1))
+        mixed = packing.attend(qkv, self).flatten(1)
+        return self.out(mixed if wanted is None else mixed[wanted])
+
+    def _attend_from_last(self, hidden: Tensor, packing: Packing, last: Tensor) -> Tensor:
+        """With one query a trajectory, the keys' and values' maps are applied to it and not to every token. The keys'
+        bias moves all of a query's scores alike, so it drops out."""
+        query_map, key_map, value_map = self.qkv.weight.view(3, self.heads, -1, hidden.shape[1])
+        query_bias, _, value_bias = self.qkv.bias.chunk(3)
+        query = F.linear(hidden[last], query_map.flatten(0, 1), query_bias).view(len(last), self.heads, -1)
+        probe = torch.einsum("bhd,hdw->bhw", query * query.shape[-1] ** -0.5, key_map)
+        means = torch.empty_like(probe)
+        for rows, tokens, is_padding in packing.like_lengths():
+            seen = F.embedding(tokens, hidden)
+            means[rows] = (probe[rows] @ seen.mT).masked_fill_(is_padding[:, None], -torch.inf).softmax(2) @ seen
+        return torch.einsum("bhw,hdw->bhd", means, value_map).flatten(1) + value_bias
 
 
 def _attend_fused(qkv: Tensor, packing: Packing) -> Tensor:

@@ -1,16 +1,17 @@
 """Feed-forward experts with stacked weights, so that each has a gradient in every step even without rows."""
 
-from itertools import accumulate
+from itertools import accumulate, chain
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from unimove_dist.model.kernels import compute_dtype, gelu, gelu_kind, has_fused_kernels
+from unimove_dist.model.kernels import chunk_rows, compute_dtype, gelu, gelu_kind, has_fused_kernels
 from unimove_dist.model.products import linear, multiply_into
 
 _ROUND_ROWS, _SPARE_ROWS = 16, 64
+_CACHED_ROWS = 512
 
 
 class Experts(nn.Module):
@@ -32,12 +33,13 @@ class Experts(nn.Module):
         if has_fused_kernels(rows):
             return run_grouped(rows, counts, *weights)
         if not torch.is_grad_enabled():
-            return torch.cat(list(map(_run_expert, rows.split(counts.tolist()), *weights)))
+            return torch.cat([*chain.from_iterable(map(_run_expert, rows.split(counts.tolist()), *weights))])
         return _ExpertLoop.apply(rows, counts.tolist(), *weights)
 
 
-def _run_expert(rows: Tensor, up: Tensor, up_bias: Tensor, down: Tensor, down_bias: Tensor) -> Tensor:
-    return linear(linear(rows, up, up_bias, then_gelu=True), down, down_bias)
+def _run_expert(rows: Tensor, up: Tensor, up_bias: Tensor, down: Tensor, down_bias: Tensor) -> list[Tensor]:
+    parts = rows.split(chunk_rows(1, rows.device, _CACHED_ROWS))
+    return [linear(linear(part, up, up_bias, then_gelu=True), down, down_bias) for part in parts]
 
 
 def run_grouped(rows: Tensor, counts: Tensor, *weights: Tensor) -> Tensor:

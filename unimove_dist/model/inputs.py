@@ -46,10 +46,11 @@ def slot_of(minute: Tensor) -> Tensor:
 class Inputs:
     """A token is a visit of a trajectory, other than its last. Its target, if it has one, is the next visit.
 
-    `cached` leaves out each trajectory's first tokens, which a `KeyValueCache` holds.
+    `cached` leaves out each trajectory's first tokens, which a `KeyValueCache` holds. `only_next` says that each
+    trajectory's one target is its last visit, and that the model's weights are whole, as they are not under ZeRO 3.
     """
 
-    def __init__(self, batch: Batch, atlas: Atlas, cached: np.ndarray | int = 0) -> None:
+    def __init__(self, batch: Batch, atlas: Atlas, cached: np.ndarray | int = 0, only_next: bool = False) -> None:
         self.batch, self.atlas = batch, atlas
         device = atlas.device
         num_visits, num_tokens = batch.history + batch.length, batch.length - 1 - cached
@@ -63,7 +64,7 @@ class Inputs:
             (position + 1 >= batch.first_target[trajectory]) & (batch.flags[visit + 1] & SCORED > 0)
         )
 
-        self.packing = Packing(num_tokens, device)
+        self.packing = Packing(num_tokens, device, only_next)
         self.row, self.minute = to_device(self._row, device), to_device(batch.minute, device)  # [V]
         self.key, self.city = to_device(batch.key, device), to_device(batch.city, device)  # by trajectory
         # [T]

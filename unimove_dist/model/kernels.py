@@ -11,6 +11,8 @@ import torch
 from torch import Tensor
 
 ALIGNMENT = 8  # a GPU's fast products need sizes that are multiples of this
+_GELU_SLOPE = torch.tensor((8 / torch.pi) ** 0.5)
+_GELU_CUBIC = 0.044715 * (8 / torch.pi) ** 0.5
 
 
 @cache
@@ -42,6 +44,9 @@ def gelu_kind(tensor: Tensor) -> str:
 
 
 def gelu(tensor: Tensor) -> Tensor:
+    if tensor.is_cpu and tensor.dtype == torch.float32 and not torch.is_grad_enabled():
+        # The same function as a sigmoid, which a CPU computes several times faster than tanh.
+        return torch.addcmul(_GELU_SLOPE, tensor, tensor, value=_GELU_CUBIC).mul_(tensor).sigmoid_().mul_(tensor)
     return torch.nn.functional.gelu(tensor, approximate=gelu_kind(tensor))
 
 

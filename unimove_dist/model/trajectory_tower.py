@@ -50,8 +50,8 @@ class Block(nn.Module):
     def forward(
         self, hidden: Tensor, packing: Packing, noise: Tensor | None, wanted: Tensor | None = None
     ) -> tuple[Tensor, Tensor, Tensor]:
-        hidden = hidden + self.attention(self.attention_norm(hidden), packing)
-        hidden = hidden if wanted is None else hidden[wanted]
+        attended = self.attention(self.attention_norm(hidden), packing, wanted)
+        hidden = attended + (hidden if wanted is None else hidden[wanted])
         output, probability, chosen = self.mixture(self.mixture_norm(hidden), noise)
         return hidden + output, probability, chosen
 
@@ -62,7 +62,7 @@ class Blocks(nn.ModuleList):
     ) -> tuple[Tensor, Tensor, list[Tensor]]:
         """Returns the last hidden state, summed probabilities [layers, E] and each layer's chosen experts [T, top_k].
 
-        If only some tokens are `wanted`, the last layer's experts skip the others.
+        If only some tokens are `wanted`, the last layer skips the others.
         """
         probabilities, choices = [], []
         for layer, block in enumerate(self):
