@@ -21,8 +21,9 @@ SHORT = "train.steps=200"
 ABLATIONS = [
     "train.seed=0",
     "train.seed=1",
-    *(f"model.{part}=false" for part in ("shortlist", "motion", "time_head", "moe", "cross")),
+    *(f"model.{part}=false" for part in ("shortlist", "routines", "motion", "time_head", "moe", "cross")),
     *(f"model.without={group}" for group in get_args(FeatureGroup)),
+    "train.scorer_rate=1 train.learning_rate=3e-3",
     "data.history_dropout=0",
     "train.feature_dropout=0",
     "model.coordinates=true model.popularity_bin=true",

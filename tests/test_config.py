@@ -13,8 +13,8 @@ from unimove_dist.parallel.engine import _parameter_groups
 @pytest.mark.parametrize("path", sorted((ROOT / "configs").glob("*.yaml")), ids=lambda path: path.stem)
 def test_in_every_shipped_config_each_parameter_is_in_exactly_one_group(path):
     with torch.device("meta"):
-        model = UniMove(load_config(path.stem).model, 14)
-    groups = _parameter_groups(model, 0.1, expert_ranks=2)
+        model = UniMove((config := load_config(path.stem)).model, 14)
+    groups = _parameter_groups(model, config.train, expert_ranks=2)
     grouped = [id(parameter) for group in groups for parameter in group["params"]]
     assert sorted(grouped) == sorted(map(id, model.parameters()))
     experts = {id(parameter) for group in groups if group.get("moe") for parameter in group["params"]}

@@ -2,21 +2,28 @@
 
 format-1 is `unimove simulate --cities 1 --users 5 --days 6`, and two steps of a very small model on two
 expert-parallel ranks. expected.json is what `unimove evaluate` said of them then, and predicted.csv is what
-`unimove predict` said of visits.csv. format-2 is an export of that run; the other formats are still at 1.
+`unimove predict` said of visits.csv. Its study has one run finished and one not begun, and study-results.csv is what
+both gave. format-2 is an export of that run. format-3 is the same run again with routines, in run format 2, and its
+export.
 """
 
 import json
 import shutil
+import subprocess
+from pathlib import Path
 
 import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
-from tests.support import ROOT, run_command, saved_steps
+from tests.support import BIN, ROOT, TIMEOUT, run_command, saved_steps, write_json
 from unimove_dist import load
 from unimove_dist.cli.main import main
+from unimove_dist.config import Config, read_yaml
+from unimove_dist.studies.plan import Plan
 
 RELEASED = ROOT / "tests" / "released"
+FIRST = RELEASED / "format-1"
 RUNS, EXPORTS = (sorted(path.parent for path in RELEASED.glob(f"*/{name}")) for name in ("run", "model"))
 
 
@@ -38,9 +45,33 @@ def test_it_resumes(folder, tmp_path):
     assert saved_steps(run)[-1] == 3
 
 
+def test_a_run_keeps_the_defaults_that_it_began_with_but_is_not_given_others(tmp_path):
+    run = shutil.copytree(FIRST / "run", tmp_path / "run")
+    record, config = json.loads((run / "run.json").read_text()), read_yaml(FIRST / "config.yaml")
+    record["config"]["train"]["learning_rate"] = 3e-3
+    del config["train"]["learning_rate"]
+    write_json(run / "run.json", record)
+    command = ["train", "--data", FIRST / "data", "--out", run, "--deepspeed_config", FIRST / "ds.json", "--config"]
+    for steps in (3, 4):
+        run_command(*command, write_json(tmp_path / "config.yaml", config), f"train.steps={steps}")
+        assert saved_steps(run)[-1] == steps
+    config["train"]["learning_rate"] = Config().train.learning_rate
+    _, message = run_command(*command, write_json(tmp_path / "config.yaml", config), "model.routines=true", expect=1)
+    assert "learning_rate was 0.003 and is now 0.001" in message and "routines was False" in message
+
+
+def test_a_study_goes_on_and_reports_as_it_did(tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(FIRST, tmp_path / "copy"))
+    (unfinished,) = Plan.read(Path("study")).unfinished(Path("study"))
+    subprocess.run([BIN / "unimove", "study-run", unfinished], check=True, timeout=TIMEOUT)
+    main(["report", "study"])
+    found, expected = (pl.read_csv(file) for file in ("study/results.csv", "study-results.csv"))
+    assert_frame_equal(found.drop("targets_per_second"), expected.drop("targets_per_second"), rel_tol=1e-3)
+
+
 @pytest.mark.parametrize("folder", EXPORTS, ids=lambda folder: folder.name)
 def test_an_export_predicts_as_it_did_and_generates(folder):
-    model, source = load(folder / "model"), RELEASED / "format-1"
-    found = model.predict(source / "visits.csv")
+    model, source = load(folder / "model"), folder if folder in RUNS else FIRST
+    found = model.predict(FIRST / "visits.csv")
     assert_frame_equal(found, pl.read_csv(source / "predicted.csv", schema=found.schema), rel_tol=1e-4)
     assert model.generate(users=20, days=9)["user"].n_unique() == 20

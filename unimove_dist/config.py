@@ -48,6 +48,7 @@ class ModelConfig(Section):
     motion: bool = True
     shortlist: bool = True
     shortlist_width: PositiveInt = 64
+    routines: bool = True
     time_head: bool = True
     without: tuple[FeatureGroup, ...] = ()
     baseline: BaselineName | None = None
@@ -69,7 +70,7 @@ class DataConfig(Section):
     size_power: NonNegativeFloat = 0.5
     groups: PositiveInt | None = None
     history: Annotated[int, Field(ge=0, le=MAX_HISTORY)] = 512
-    history_dropout: Share = 0.35
+    history_dropout: Share = 0.5
     user_fraction: Annotated[float, Field(gt=0, le=1)] = 1
     shuffle_blocks: PositiveInt = 32
 
@@ -79,7 +80,8 @@ class TrainConfig(Section):
     epochs: PositiveFloat | None = None
     batch_size: PositiveInt = 24
     seed: NonNegativeInt = 0
-    learning_rate: PositiveFloat = 3e-3
+    learning_rate: PositiveFloat = 1e-3
+    scorer_rate: PositiveFloat = 12
     warmup: Share = 0.05
     final_rate: Share = 0
     betas: tuple[Decay, Decay] = (0.9, 0.95)
@@ -117,11 +119,11 @@ class Config(Section):
     train: TrainConfig = TrainConfig()
     parallel: ParallelConfig = ParallelConfig()
 
-    def settings(self) -> Settings:
-        return flatten(self.model_dump())
+    def settings(self, only_given: bool = False) -> Settings:
+        return flatten(self.model_dump(exclude_unset=only_given))
 
     def updated(self, settings: Settings) -> "Config":
-        sections = self.model_dump()
+        sections = {name: section.model_dump(exclude_unset=True) for name, section in self}
         if settings.get("train.epochs") is not None and "train.steps" not in settings:
             sections["train"]["steps"] = None
         for key, value in settings.items():
@@ -129,7 +131,7 @@ class Config(Section):
             if section not in sections or not name:
                 raise UserError(f"Unknown key {key}. Keys start with one of: {', '.join(f'{s}.' for s in sections)}")
             if key.startswith("data.weights."):
-                sections["data"]["weights"][name.removeprefix("weights.")] = value
+                sections["data"].setdefault("weights", {})[name.removeprefix("weights.")] = value
             else:
                 sections[section][name] = value
         try:

@@ -7,6 +7,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from tests.support import TINY, read_metrics, read_state, run_command, saved_steps, write_json
 from unimove_dist.cli.main import main
 from unimove_dist.data.simulator import simulate
+from unimove_dist.model.heads import reads_habits
 
 
 def refusal(*arguments):
@@ -58,8 +59,11 @@ def test_init_from_starts_from_a_runs_weights_on_a_few_users_of_a_new_city(train
     )
     assert "Passes over each city: sim0 1.00" in errors
     before, after = read_state(trained), read_state(tmp_path / "run")
-    changes = [abs(after[key] - before[key]).max() for key in before if key[0] == "weights"]
-    assert 0 < max(changes) < 2e-6
+    changes = {key[1]: abs(after[key] - before[key]).max() for key in before if key[0] == "weights"}
+    # Adam's first step moves a weight by its rate.
+    assert 0 < max(change for name, change in changes.items() if not reads_habits(name)) < 2e-6
+    assert changes["heads.scorer.first.weight"] == pytest.approx(12e-6, rel=0.2)
+    assert max(changes.values()) < 12 * 2e-6
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ from tests.model.building import build, cut, log_probabilities
 from unimove_dist.data.batch import Batch
 from unimove_dist.model import habits, logits
 from unimove_dist.model.inputs import Inputs
+from unimove_dist.model.routines import find_routines
 
 
 def awkward(table, kind):
@@ -75,7 +76,7 @@ def test_counts_by_place_match_a_loop_over_visits(cities, monkeypatch):
     inputs = Inputs(cut(cities[2], range(6), history=30), atlas)
     seen = []
     for view in habits.views(inputs):
-        weights = habits.visit_weights(view)
+        weights = habits.visit_weights(view, habits.likeness(view))
         chosen = [weights["counts"]["visits"], weights["transitions"]["from here"], weights["transitions"]["to here"]]
         totals = view.sum_by_place(chosen)
         for row, target in enumerate(view.targets.tolist()):
@@ -95,8 +96,40 @@ def test_no_weight_of_a_visit_turns_on_how_its_age_was_rounded(cities):
     """A GPU divides by multiplying, so its ages differ from a CPU's in the last bit."""
     _, atlas = build("small", [cities[2].locations])
     for view in habits.views(Inputs(cut(cities[2], range(18), history=60), atlas)):
-        rounded = view._replace(age=(view.age * 60).round() * torch.tensor(1 / 60))
-        torch.testing.assert_close(habits.visit_weights(rounded), habits.visit_weights(view), atol=1e-3, rtol=0)
+        age, clock = ((hours * 60).round() * torch.tensor(1 / 60) for hours in (view.age, view.clock))
+        for weigh in (habits.visit_weights, find_routines):
+            found = (weigh(seen, habits.likeness(seen)) for seen in (view._replace(age=age, clock=clock), view))
+            torch.testing.assert_close(*found, atol=1e-3, rtol=0)
+
+
+def test_routines_match_a_loop_over_visits(cities):
+    _, atlas = build("small", [cities[2].locations])
+    inputs = Inputs(cut(cities[2], range(6), history=30), atlas)
+    for view in habits.views(inputs):
+        routines = find_routines(view, habits.likeness(view))
+        totals = view.sum_by_place([routines.weights[name] for name in ("to and fro", "today", "brief stay")])
+        for row, target in enumerate(view.targets.tolist()):
+            seen = slice(view.visit[row] + 1 - inputs.target_in_view[target], view.visit[row] + 1)
+            places, minutes = inputs.places.number[seen].tolist(), inputs.minute[seen].tolist()
+            days, expected = [(minute - 181) // 1440 for minute in minutes], torch.zeros_like(totals[:, row])
+            for index, place in enumerate(places):
+                expected[0, place] += index >= 2 and places[index - 2] == place
+                expected[1, place] += days[index] == days[-1]
+                expected[2, place] += index + 1 < len(places) and minutes[index + 1] - minutes[index] <= 36
+            assert totals[:, row].tolist() == expected.tolist()
+            moves, returns = len(places) - 1, expected[0].sum().item()
+            assert routines.manners[row, [0, 4]].tolist() == pytest.approx(
+                [np.log1p(moves) / 2, returns / (moves + 0.5)]
+            )
+
+
+@pytest.mark.parametrize("name", ["paper", "small"])
+def test_attending_from_the_last_token_alone_changes_nothing(cities, name):
+    model, atlas = build(name, [cities[2].locations])
+    batch = cut(cities[2], range(18), history=40)
+    batch = replace(batch, first_target=batch.length - 1)
+    found = (log_probabilities(model.eval()(Inputs(batch, atlas, only_next=only))) for only in (True, False))
+    torch.testing.assert_close(*found, rtol=0, atol=1e-4)
 
 
 def test_moving_or_turning_a_city_changes_nothing(cities):

@@ -8,7 +8,6 @@ from typing import Any
 
 import safetensors.torch
 
-from unimove_dist.config import ModelConfig
 from unimove_dist.data.locations import Locations
 from unimove_dist.data.manifest import FileName, Record, StoredFile, sha256
 from unimove_dist.data.writer import describe_file
@@ -16,8 +15,9 @@ from unimove_dist.inference.known_city import KnownCity
 from unimove_dist.inference.moves import MoveCounts
 from unimove_dist.model.unimove import UniMove
 from unimove_dist.runs.files import DamagedError, new_folder, read_record, replace_text, sync
+from unimove_dist.runs.migrations import StoredModel
 
-EXPORT_FORMAT = 2
+EXPORT_FORMAT = 3
 EXPORT_FILE = "config.json"
 WEIGHTS_FILE = "model.safetensors"
 
@@ -33,7 +33,7 @@ class ExportedCity(Record):
 
 class Export(Record):
     format: int = EXPORT_FORMAT
-    model: ModelConfig
+    model: StoredModel
     categories: tuple[str, ...]
     history: int
     step: int

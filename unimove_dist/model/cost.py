@@ -12,7 +12,7 @@ from unimove_dist.errors import UserError
 from unimove_dist.model.atlas import feature_sizes
 from unimove_dist.model.heads import NUM_TIME_LOGITS
 from unimove_dist.model.motion import NUM_MOTION_FEATURES
-from unimove_dist.model.shortlist import NUM_PAIR_FEATURES, NUM_SLOTS
+from unimove_dist.model.shortlist import NUM_SLOTS, count_pair_features, count_user_features
 
 _OFF_SHORTLIST = 0.25  # the share of targets that need the whole city, as seen on YJMob
 
@@ -58,8 +58,8 @@ def training_flops(config: ModelConfig, work: Workload) -> float:
     basis, queries = hidden + features + 1, work.targets / work.cities
     if config.shortlist:
         size = config.shortlist_width
-        per_target += 3 * width * size + NUM_SLOTS * size * size
-        from_data += NUM_SLOTS * NUM_PAIR_FEATURES * size
+        per_target += (3 + config.routines) * width * size + NUM_SLOTS * size * size
+        from_data += (NUM_SLOTS * count_pair_features(config) + count_user_features(config)) * size
         logits = work.locations * tower_width * (basis + _OFF_SHORTLIST * queries)
     else:
         logits = min(queries * basis * (tower_width + work.locations), work.locations * tower_width * (basis + queries))

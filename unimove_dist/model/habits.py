@@ -19,8 +19,8 @@ from unimove_dist.model.kernels import chunk_rows
 from unimove_dist.model.transfer import to_device
 
 _WINDOW_ELEMENTS = 2**15
-_HALF_MINUTE = 1 / 120  # keeps thresholds off whole minutes, where a device's rounding would decide
-_LONG_HOURS = 5 + _HALF_MINUTE
+HALF_MINUTE = 1 / 120  # keeps thresholds off whole minutes, where a device's rounding would decide
+_LONG_HOURS = 5 + HALF_MINUTE
 _LOOK_BEHIND = 2  # some weights of a visit depend on the two before it
 
 
@@ -35,6 +35,19 @@ class View(NamedTuple):
     is_first_today: Tensor  # [q, W + 2] no visit to the same place in the 12 hours before
     km: Tensor  # [2, q, W + 2]
     num_places: int
+
+    @property
+    def lag(self) -> Tensor:
+        """[W] how many visits ago."""
+        return torch.arange(self.place.shape[1] - _LOOK_BEHIND, device=self.place.device)
+
+    def older(self, values: Tensor, steps: int = 0) -> Tensor:
+        """[q, W] for each visit, the value of the one so many steps before it."""
+        return values[:, steps : steps + self.place.shape[1] - _LOOK_BEHIND]
+
+    def newer(self, values: Tensor) -> Tensor:
+        """[q, W] for each visit, the value of the one after it, and 0 for the current one."""
+        return torch.nn.functional.pad(self.older(values)[:, :-1], (1, 0))
 
     def sum_by_place(self, weights: list[Tensor]) -> Tensor:
         """Weights [q, W] to totals [weights, q, P + 1]. Place 0, which stands for none, totals 0."""
@@ -83,49 +96,62 @@ def views(inputs: Inputs) -> Iterator[View]:
         start = end
 
 
+class Likeness(NamedTuple):
+    """How each visit in view resembles the current one."""
+
+    gap: Tensor  # hours since the visit before it
+    ahead: Tensor  # hours from now until its time of day, from -12 to 12
+    is_here: Tensor
+    is_previous: Tensor
+    beside: Tensor
+    near: Tensor
+    around: Tensor
+    near_previous: Tensor
+
+
 @compilable
-def visit_weights(view: View) -> dict[str, dict[str, Tensor]]:
+def likeness(view: View) -> Likeness:
+    visible, distance = (view.place > 0).float(), squared_km(view.km, view.km[..., :1])
+    beside, near, around = (fade(distance, km**2) * visible for km in (0.25, 1, 4))
+    return Likeness(
+        gap=(view.age[:, 1:] - view.age[:, :-1]).clamp_(min=0),
+        ahead=(view.clock - view.clock[:, :1] + 12).remainder_(24).sub_(12),
+        is_here=(view.place == view.place[:, :1]).float(),
+        is_previous=(view.place == view.place[:, 1:2]) * visible,
+        beside=beside,
+        near=near,
+        around=around,
+        near_previous=fade(squared_km(view.km, view.km[..., 1:2]), 1.5**2) * visible * visible[:, 1:2],
+    )
+
+
+@compilable
+def visit_weights(view: View, like: Likeness) -> dict[str, dict[str, Tensor]]:
     """Ways to weigh each visit in view, [q, W], by feature group."""
-    width = view.place.shape[1] - _LOOK_BEHIND
-
-    def older(values: Tensor, steps: int = 0) -> Tensor:
-        return values[:, steps : steps + width]
-
-    def newer(values: Tensor) -> Tensor:
-        return torch.nn.functional.pad(values[:, : width - 1], (1, 0))
-
-    visible = (view.place > 0).float()
-    lag, age = torch.arange(width, device=visible.device), older(view.age)
-    gap = (view.age[:, 1:] - view.age[:, :-1]).clamp_(min=0)  # before each visit
-    stay = newer(gap)
-    is_here = (view.place == view.place[:, :1]).float()
-    is_previous = (view.place == view.place[:, 1:2]) * visible
-    distance = squared_km(view.km, view.km[..., :1])
-    beside, near, around = (_fade(distance, km**2) * visible for km in (0.25, 1, 4))
-    near_previous = _fade(squared_km(view.km, view.km[..., 1:2]), 1.5**2) * visible * visible[:, 1:2]
-    # Hours from now until each visit's time of day, from -12 to 12.
-    ahead = (view.clock - view.clock[:, :1] + 12).remainder_(24).sub_(12)
-    at_this_hour, at_this_part_of_day = _peak(ahead, 0, 1.5), _peak(ahead, 0, 5)
-    on_this_weekday = _peak((view.age + 84).remainder_(168), 84 - 3, 12) * (view.age > 84 + _HALF_MINUTE)
-    from_here, from_near, recent = older(is_here, 1), older(near, 1), _fade(age, 72)
+    older, newer, lag = view.older, view.newer, view.lag
+    gap, ahead, is_here, is_previous, beside, near, around, near_previous = like
+    age, stay = older(view.age), newer(gap)
+    at_this_hour, at_this_part_of_day = peak(ahead, 0, 1.5), peak(ahead, 0, 5)
+    on_this_weekday = peak((view.age + 84).remainder_(168), 84 - 3, 12) * (view.age > 84 + HALF_MINUTE)
+    from_here, from_near, recent = older(is_here, 1), older(near, 1), fade(age, 72)
     return {
         "counts": {
             "visits": torch.ones_like(age[:1]),
             "days": older(view.is_first_today),
         },
         "recency": {
-            "last few": _fade(lag, 4),
-            "last many": _fade(lag, 32),
-            "last hours": _fade(age, 12),
-            "last days": _fade(age, 168),
+            "last few": fade(lag, 4),
+            "last many": fade(lag, 32),
+            "last hours": fade(age, 12),
+            "last days": fade(age, 168),
         },
         "rhythm": {
             "stay": stay.log1p(),
             "long stay": (stay > _LONG_HOURS).float(),
             "after a long gap": (older(gap) > _LONG_HOURS).float(),
             "left at this hour": older(at_this_hour, 1),
-            "soon": older(_peak(ahead, 1, 2)) * (lag > 0),
-            "later": older(_peak(ahead, 5, 5)),
+            "soon": older(peak(ahead, 1, 2)) * (lag > 0),
+            "later": older(peak(ahead, 5, 5)),
             "this weekday": older(on_this_weekday),
         },
         "transitions": {
@@ -146,10 +172,10 @@ def visit_weights(view: View) -> dict[str, dict[str, Tensor]]:
     }
 
 
-def _fade(values: Tensor, scale: float) -> Tensor:
+def fade(values: Tensor, scale: float) -> Tensor:
     """From 1 at zero to a quarter at `scale`. Unlike an exponential it never reaches the slow denormal range."""
     return (values / scale).add_(1).square_().reciprocal_()
 
 
-def _peak(values: Tensor, centre: float, half_width: float) -> Tensor:
+def peak(values: Tensor, centre: float, half_width: float) -> Tensor:
     return (values - centre).abs_().div_(-half_width).add_(1).relu_()

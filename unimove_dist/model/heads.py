@@ -6,20 +6,26 @@ from torch import Tensor, nn
 from unimove_dist.config import ModelConfig
 from unimove_dist.data.timelines import SLOTS_PER_DAY, SLOTS_PER_WEEK
 from unimove_dist.model.products import Linear
-from unimove_dist.model.shortlist import NUM_PAIR_FEATURES, Shortlist
+from unimove_dist.model.shortlist import Shortlist, count_pair_features, count_user_features
 
 NUM_PLANES = 3
 NUM_GAPS = SLOTS_PER_WEEK  # in half-hours; the last stands for all longer ones
 NUM_TIME_LOGITS = NUM_GAPS + SLOTS_PER_DAY
 
 
+def reads_habits(parameter: str) -> bool:
+    """Whether it belongs to the small networks on the user's counts."""
+    return (".scorer." in parameter and ".steer." not in parameter) or ".manners." in parameter
+
+
 class ShortlistScorer(nn.Module):
     """A small network on each slot's features, steered by the trajectory's state and by the other slots."""
 
-    def __init__(self, width: int, size: int) -> None:
+    def __init__(self, config: ModelConfig) -> None:
         super().__init__()
-        self.steer = Linear(width, 3 * size)
-        self.first = Linear(NUM_PAIR_FEATURES, size, bias=False)
+        size = config.shortlist_width
+        self.steer = Linear(config.width, 3 * size)
+        self.first = Linear(count_pair_features(config), size, bias=False)
         self.rivals = Linear(size, size, bias=False)
         self.second = Linear(size, size, bias=False)
         self.last = Linear(size, 1, bias=False)
@@ -38,7 +44,13 @@ class Heads(nn.Module):
         super().__init__()
         self.norm = nn.LayerNorm(config.width)
         self.intent = Linear(config.width, config.location_width or config.width, bias=False)
-        self.scorer = ShortlistScorer(config.width, config.shortlist_width) if config.shortlist else None
+        self.scorer = ShortlistScorer(config) if config.shortlist else None
+        self.manners = None
+        if config.shortlist and config.routines:
+            size = config.shortlist_width
+            self.manners = nn.Sequential(
+                Linear(count_user_features(config), size), nn.ReLU(), Linear(size, config.width, bias=False)
+            )
         self.planes = Linear(config.width, NUM_PLANES) if config.shortlist else None
         self.time = Linear(config.width, NUM_TIME_LOGITS) if config.time_head else None
 
@@ -46,6 +58,8 @@ class Heads(nn.Module):
         """`slot` is the current visit's half-hour of the day."""
         state = self.norm(hidden)
         parts = {"state": state, "intent": self.intent(state)}
+        if self.manners is not None and shortlist is not None:
+            state = state + self.manners(shortlist.manners)
         if self.scorer is not None and self.planes is not None:
             parts |= {"slots": self.scorer(state, shortlist).float(), "planes": self.planes(state).float()}
         if self.time is not None:

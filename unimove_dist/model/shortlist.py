@@ -1,52 +1,74 @@
 """Each target's likely locations, and how each relates to the user: their own places, and those nearest to them."""
 
-from collections.abc import Collection
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from unimove_dist.config import ModelConfig
 from unimove_dist.model.atlas import NUM_NEAREST, log_distance, squared_km
 from unimove_dist.model.compiling import compilable
-from unimove_dist.model.habits import View, views, visit_weights
+from unimove_dist.model.habits import View, fade, likeness, views, visit_weights
 from unimove_dist.model.inputs import Inputs
+from unimove_dist.model.routines import NUM_MANNERS, find_routines
 
 NUM_OWN = 26
 NUM_SLOTS = NUM_NEAREST + NUM_OWN + 1  # the last stands for every other location
-NUM_PAIR_FEATURES = 79
 _SPREAD = ("visits", "last few", "from near", "left at this hour")
+_ROUTINES_SPREAD = (
+    "long stay",
+    "brief stay",
+    "today",
+    "to here",
+    "two after near",
+    "from near at this time",
+    "from near by a like way",
+)
 
 
 class Shortlist(NamedTuple):
     rows: Tensor  # [Q, S] atlas rows, and -1 in an empty slot and in the last
-    features: Tensor  # [Q, S, NUM_PAIR_FEATURES]
+    features: Tensor  # [Q, S, pair features]
     anchor: Tensor  # [Q] the row where the user has stayed most
+    manners: Tensor  # [Q, user features]
+
+
+def count_pair_features(config: ModelConfig) -> int:
+    return 115 if config.routines else 79
+
+
+def count_user_features(config: ModelConfig) -> int:
+    """The manners, and the total of each way to weigh visits."""
+    return (NUM_MANNERS + 35) * config.routines
 
 
 def draw_up_shortlist(
-    inputs: Inputs, has_pois: Tensor, has_popularity: Tensor, without: Collection[str], dtype: torch.dtype
+    inputs: Inputs, has_pois: Tensor, has_popularity: Tensor, config: ModelConfig, dtype: torch.dtype
 ) -> Shortlist:
-    """`has_pois` and `has_popularity` are 0 or 1 for each target, and `without` names feature groups to blank."""
+    """`has_pois` and `has_popularity` are 0 or 1 for each target."""
     count, device = len(inputs.scored), inputs.atlas.device
     shortlist = Shortlist(
         torch.empty(count, NUM_SLOTS, dtype=torch.long, device=device),
-        torch.empty(count, NUM_SLOTS, NUM_PAIR_FEATURES, dtype=dtype, device=device),
+        torch.empty(count, NUM_SLOTS, count_pair_features(config), dtype=dtype, device=device),
         torch.empty(count, dtype=torch.long, device=device),
+        torch.empty(count, count_user_features(config), dtype=dtype, device=device),
     )
     for view in views(inputs):
-        rows, groups, anchor = _describe(inputs, view, has_pois[view.targets], has_popularity[view.targets])
-        features = torch.cat([values * 0 if name in without else values for name, values in groups]).to(dtype)
-        shortlist.rows[view.targets], shortlist.anchor[view.targets] = rows, anchor
-        shortlist.features[view.targets] = features.permute(1, 2, 0)
+        part = _describe(inputs, view, has_pois[view.targets], has_popularity[view.targets], config, dtype)
+        for whole, values in zip(shortlist, part, strict=True):
+            whole[view.targets] = values
     return shortlist
 
 
 def _describe(
-    inputs: Inputs, view: View, has_pois: Tensor, has_popularity: Tensor
-) -> tuple[Tensor, list[tuple[str, Tensor]], Tensor]:
-    """The slots' rows, their features by group, each [features, q, S], and the anchor."""
-    weights = visit_weights(view)
+    inputs: Inputs, view: View, has_pois: Tensor, has_popularity: Tensor, config: ModelConfig, dtype: torch.dtype
+) -> Shortlist:
+    like = likeness(view)
+    weights, routines = visit_weights(view, like), find_routines(view, like) if config.routines else None
+    if routines:
+        weights["routines"] = routines.weights
     named = {name: weight for group in weights.values() for name, weight in group.items()}
     totals = view.sum_by_place(list(named.values()))
     by_place, last_lag = dict(zip(named, totals, strict=True)), view.last_lag()
@@ -57,7 +79,9 @@ def _describe(
 
     is_filled, safe_rows = rows >= 0, rows.clamp(min=0)
     counts = totals.gather(2, place.expand(len(totals), -1, -1))
-    shares = counts / (totals.sum(2, keepdim=True) + 0.25)
+    overall = totals.sum(2, keepdim=True)
+    shares = counts / (overall + 0.25)
+    spread = [list(named).index(name) for name in _SPREAD + _ROUTINES_SPREAD * config.routines]
     sizes = [len(group) for group in weights.values()]
     groups = [
         *zip(weights, counts.log1p().split(sizes), strict=True),
@@ -73,15 +97,24 @@ def _describe(
         "recency": [lag == 0, lag == 1, lag == 2, lag == 3, safe_lag.log1p() / 2, ages.log1p() / 3],
         "rhythm": [last_stay.clamp(min=0).log1p()],
         "distance": _geometry(view, km, inputs.atlas.km[:, anchor]),
-        "surroundings": _surroundings(
-            km, is_filled, torch.stack([shares[list(named).index(name)] for name in _SPREAD])
-        ),
+        "surroundings": _surroundings(km, is_filled, torch.stack([shares[index] for index in spread])),
         "popularity": [inputs.other_visitors(trajectory, safe_rows) * has_popularity[:, None]],
     }
+    manners = overall.new_zeros(len(rows), 0)
+    if routines:
+        traits = view.sum_by_place(routines.traits).gather(2, place.expand(len(routines.traits), -1, -1))
+        planes["routines"] = list(traits / (counts[0] + 0.5))
+        by_group = zip(weights, (overall[..., 0].log1p() / 2).split(sizes), strict=True)
+        manners = torch.cat([routines.manners.T, *_blanked(by_group, config.without)]).T
     for name, values in planes.items():
         groups.append((name, torch.stack([plane.float() for plane in values]) * is_filled))
     groups.append(("counts", (~is_filled)[None].float()))
-    return rows, groups, anchor[:, 0]
+    features = torch.cat(_blanked(groups, config.without)).to(dtype)
+    return Shortlist(rows, features.permute(1, 2, 0), anchor[:, 0], manners.to(dtype))
+
+
+def _blanked(groups: Iterable[tuple[str, Tensor]], without: Sequence[str]) -> list[Tensor]:
+    return [values * 0 if name in without else values for name, values in groups]
 
 
 def _choose(
@@ -124,5 +157,5 @@ def _surroundings(km: Tensor, is_filled: Tensor, shares: Tensor) -> list[Tensor]
     apart = squared_km(km[..., None], km[..., None, :])
     apart += 1e6 * torch.eye(NUM_SLOTS, device=km.device)
     shares = (shares * is_filled).transpose(0, 1)
-    spread = [shares @ (apart / reach**2).add_(1).square_().reciprocal_() for reach in (0.8, 3)]
+    spread = [shares @ fade(apart, reach**2) for reach in (0.8, 3)]
     return list((torch.cat(spread, 1) * 8).log1p_().unbind(1))

@@ -9,7 +9,7 @@ from torch import Tensor
 from unimove_dist.config import ModelConfig
 from unimove_dist.model import randomness
 from unimove_dist.model.atlas import feature_sizes
-from unimove_dist.model.heads import Heads
+from unimove_dist.model.heads import Heads, reads_habits
 from unimove_dist.model.inputs import Inputs, slot_of
 from unimove_dist.model.interface import Model
 from unimove_dist.model.kernels import compute_dtype, without_autocast
@@ -44,7 +44,7 @@ class UniMove(Model):
         if config.shortlist:
             dtype = compute_dtype(hidden)
             with without_autocast(hidden):
-                shortlist = draw_up_shortlist(inputs, has_pois[scored], has_popularity[scored], config.without, dtype)
+                shortlist = draw_up_shortlist(inputs, has_pois[scored], has_popularity[scored], config, dtype)
         slot = slot_of(inputs.minute[inputs.visit[scored]])
         parts = self.heads(hidden.index_select(0, scored) if self.training else hidden, shortlist, slot)
         parts["intent"] = parts["intent"] * has_pois[scored, None].to(parts["intent"].dtype)
@@ -73,8 +73,7 @@ class UniMove(Model):
                 parameter.fill_(1)
             else:
                 # The scorer has no norms and no residual path, so it needs weights that keep the signal's size.
-                is_scorer = ".scorer." in name and ".steer." not in name
-                deviation = parameter.shape[-1] ** -0.5 if is_scorer else _INIT_DEVIATION
+                deviation = parameter.shape[-1] ** -0.5 if reads_habits(name) else _INIT_DEVIATION
                 for expert, values in zip(held or [0], parameter if held else [parameter], strict=True):
                     state = np.random.SeedSequence([seed, zlib.crc32(name.encode()), expert]).generate_state(1)
                     values.normal_(0, deviation, generator=torch.Generator().manual_seed(int(state[0])))

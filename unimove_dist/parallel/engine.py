@@ -15,9 +15,10 @@ from deepspeed.moe.utils import split_params_into_different_moe_groups_for_optim
 from torch import Tensor, nn
 
 from unimove_dist.baselines.choice import build_model
-from unimove_dist.config import Config
+from unimove_dist.config import Config, TrainConfig
 from unimove_dist.data.city import City
 from unimove_dist.errors import UserError
+from unimove_dist.model.heads import reads_habits
 from unimove_dist.model.interface import Model
 from unimove_dist.model.moe import LocalExchange, MakeExchange
 from unimove_dist.parallel.deepspeed_file import EngineSetup
@@ -41,7 +42,7 @@ class Engine:
         self.model = build_model(config, num_categories, cities, make_exchange)
         self.model.initialise(config.train.seed)
         train = config.train
-        groups = _parameter_groups(self.model, train.weight_decay, setup.expert_ranks)
+        groups = _parameter_groups(self.model, train, setup.expert_ranks)
         self._adam = torch.optim.AdamW(groups, train.learning_rate, train.betas, train.epsilon, fused=True)
         self._engine = start_deepspeed(_Caller(self.model), self._adam, setup.for_deepspeed())
         self.state = ZeroState(self._engine, self.model, setup.stage, setup.expert_ranks)
@@ -62,7 +63,7 @@ class Engine:
         Returns the gradient's norm. If that is not finite, every rank has skipped the update.
         """
         for group in self._adam.param_groups:
-            group["lr"] = learning_rate
+            group["lr"] = learning_rate * group["rate"]
         for objective in objectives:
             # The engine averages over ranks and micro-batches.
             loss = self.call(objective) * (self.setup.ranks * self.setup.accumulation)
@@ -106,15 +107,16 @@ class _Caller(nn.Module):
         return function(self.model)
 
 
-def _parameter_groups(model: Model, weight_decay: float, expert_ranks: int) -> list[dict[str, Any]]:
-    decayed: list[nn.Parameter] = []
-    plain: list[nn.Parameter] = []
+def _parameter_groups(model: Model, train: TrainConfig, expert_ranks: int) -> list[dict[str, Any]]:
+    """A group's `rate` multiplies the schedule's."""
+    kinds: dict[tuple[float, float], list[nn.Parameter]] = {}
     for name, parameter, held in model.held_parameters():
-        (plain if name.endswith(("bias", "norm.weight")) else decayed).append(parameter)
+        decay = 0.0 if name.endswith(("bias", "norm.weight")) else train.weight_decay
+        kinds.setdefault((decay, train.scorer_rate if reads_habits(name) else 1), []).append(parameter)
         if held and expert_ranks > 1:
             vars(parameter).update(allreduce=False, group_name=expert_group_name(expert_ranks))
     groups = [
-        {"name": "decayed", "params": decayed, "weight_decay": weight_decay},
-        {"name": "plain", "params": plain, "weight_decay": 0.0},
+        {"name": f"group {number}", "params": parameters, "weight_decay": decay, "rate": rate}
+        for number, ((decay, rate), parameters) in enumerate(kinds.items())
     ]
     return split_params_into_different_moe_groups_for_optimizer(groups) if expert_ranks > 1 else groups

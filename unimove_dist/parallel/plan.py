@@ -7,7 +7,7 @@ import torch
 from unimove_dist.config import Config
 from unimove_dist.errors import UserError
 from unimove_dist.model.cost import Workload, training_flops
-from unimove_dist.model.shortlist import NUM_PAIR_FEATURES, NUM_SLOTS
+from unimove_dist.model.shortlist import NUM_SLOTS, count_pair_features
 from unimove_dist.model.unimove import UniMove
 from unimove_dist.parallel.deepspeed_file import EngineSetup
 
@@ -48,7 +48,11 @@ def plan(config: Config, setup: EngineSetup, work: Workload, hardware: Hardware)
     heads = micro.cities * work.locations * activation_size * 14 * (model.location_width or model.width)
     heads += work.locations * min(micro.targets, _LOGIT_ROWS) * 10
     heads += (
-        model.shortlist * micro.targets * NUM_SLOTS * activation_size * (NUM_PAIR_FEATURES + 4 * model.shortlist_width)
+        model.shortlist
+        * micro.targets
+        * NUM_SLOTS
+        * activation_size
+        * (count_pair_features(model) + 4 * model.shortlist_width)
     )
     memory = {
         "weights": weight_size * (updated + held / model.layers if stage == 3 else held),

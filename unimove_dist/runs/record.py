@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from unimove_dist.config import Config
 from unimove_dist.data.city import City
 from unimove_dist.data.manifest import Record
 from unimove_dist.errors import UserError
 from unimove_dist.parallel.deepspeed_file import Precision
 from unimove_dist.runs.files import read_record, replace_text
+from unimove_dist.runs.migrations import StoredConfig
 
-RUN_FORMAT = 1
+RUN_FORMAT = 2
 RECORD_FILE = "run.json"
 
 # These change when things happen or where, and leave the model and its data as they are.
@@ -31,7 +31,7 @@ _FREE_ON_RESUME = (
 
 class RunRecord(Record):
     format: int = RUN_FORMAT
-    config: Config
+    config: StoredConfig
     data: str
     cities: dict[str, str]  # each manifest's hash
     categories: tuple[str, ...]

@@ -3,13 +3,14 @@
 from pathlib import Path
 from typing import Any
 
-from unimove_dist.config import Config, Settings
+from unimove_dist.config import Settings
 from unimove_dist.data.manifest import Record
 from unimove_dist.errors import UserError
 from unimove_dist.runs.files import read_record, replace_text
+from unimove_dist.runs.migrations import StoredConfig
 from unimove_dist.studies.spec import Study
 
-STUDY_FORMAT = 1
+STUDY_FORMAT = 2
 PLAN_FILE, TASK_FILE = "study.json", "task.json"
 SCORES_FILE, PREDICTIONS_FILE, ERROR_FILE = "scores.json", "predictions.parquet", "error.txt"
 HELD_OUT = "held out"
@@ -19,7 +20,7 @@ class Task(Record):
     """All that a run needs, in its own folder."""
 
     format: int = STUDY_FORMAT
-    config: Config
+    config: StoredConfig
     data: str
     deepspeed: dict[str, Any]
     ranks: int

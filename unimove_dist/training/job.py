@@ -16,6 +16,7 @@ from unimove_dist.model.kernels import has_triton
 from unimove_dist.parallel.deepspeed_file import DeepSpeedFile, EngineSetup
 from unimove_dist.parallel.world import World, best_precision
 from unimove_dist.runs.checkpoints import CHECKPOINTS_FOLDER, Checkpoints
+from unimove_dist.runs.migrations import with_former_defaults
 from unimove_dist.runs.record import RECORD_FILE, RunRecord
 from unimove_dist.training.metrics_file import METRICS_FILE, TENSORBOARD_FOLDER
 
@@ -86,6 +87,8 @@ def plan_job(
         source = pinned if pinned and init_from else RunRecord.read(init_from) if init_from else None
     config = base.model_copy(update={"model": source.config.model}) if source else base
     config = config.updated(file.merge_into(settings, world.size))
+    if pinned:
+        config = with_former_defaults(config, pinned.config)
     if source and config.model != source.config.model:
         changed = [key for key in settings if key.startswith("model.")]
         raise UserError(f"--init-from takes the model of {init_from} as it is. Drop {', '.join(changed)}.")
