@@ -35,7 +35,7 @@ class Section(BaseModel):
 
 class ModelConfig(Section):
     layers: PositiveInt = 2
-    width: PositiveInt = 128
+    width: PositiveInt = 64
     heads: PositiveInt = 4
     experts: PositiveInt = 4
     top_k: PositiveInt = 2

@@ -32,7 +32,7 @@ def next_locations(at: CityModel, feed: VisitFeed, top_k: int) -> Iterator[pl.Da
 
     def table(users: pl.Series, rows: np.ndarray, probability: np.ndarray, visits: np.ndarray) -> pl.DataFrame:
         index = np.arange(len(users)).repeat(top_k)
-        ranks = pl.DataFrame({"user": users.gather(index), "rank": np.tile(np.arange(1, top_k + 1), len(users))})
+        ranks = pl.DataFrame({"user": users[index], "rank": np.tile(np.arange(1, top_k + 1), len(users))})
         figures = pl.DataFrame({"probability": probability.ravel(), "visits_seen": visits[index]})
         return ranks.hstack(at.city.cells[rows.ravel()]).hstack(figures)
 
@@ -40,7 +40,7 @@ def next_locations(at: CityModel, feed: VisitFeed, top_k: int) -> Iterator[pl.Da
         inputs = prediction.inputs
         parts = [best_locations(logs, top_k) for _, logs in prediction.log_probabilities(inputs.spans[0], at.keys)]
         best, logs = (torch.cat(column).cpu() for column in zip(*parts, strict=True))
-        return table(chunk.users.gather(inputs.batch.user), best.numpy(), logs.exp().numpy(), inputs.target_in_view)
+        return table(chunk.users[inputs.batch.user], best.numpy(), logs.exp().numpy(), inputs.target_in_view)
 
     for chunk in feed:
         yield from _for_each_batch(best_of, at, chunk, only_next=True)
@@ -66,7 +66,7 @@ def surprises(at: CityModel, feed: VisitFeed) -> Iterator[pl.DataFrame]:
         visits, found = chunk.visits, _for_each_batch(surprise_of, at, chunk, only_next=False)
         surprise = np.full(len(visits.user), np.nan, np.float32)
         surprise[np.diff(visits.user, prepend=-1) == 0] = np.concatenate(list(found))
-        table = pl.DataFrame({"user": chunk.users.gather(visits.user), **time_columns(visits.minute, feed.has_dates)})
+        table = pl.DataFrame({"user": chunk.users[visits.user], **time_columns(visits.minute, feed.has_dates)})
         yield table.hstack(chunk.cells[visits.location]).with_columns(
             surprise=pl.Series(surprise, nan_to_null=True), is_known=visits.location < len(at.keys)
         )
@@ -74,7 +74,7 @@ def surprises(at: CityModel, feed: VisitFeed) -> Iterator[pl.DataFrame]:
 
 def trajectory_states(at: CityModel, feed: VisitFeed) -> Iterator[pl.DataFrame]:
     def state_of(chunk: Chunk, prediction: Prediction) -> pl.DataFrame:
-        users = chunk.users.gather(prediction.inputs.batch.user)
+        users = chunk.users[prediction.inputs.batch.user]
         return pl.DataFrame({"user": users, "embedding": prediction.state.cpu().numpy()})
 
     for chunk in feed:

@@ -86,7 +86,7 @@ class VisitFeed:
                 present, user = np.unique(visits["user"].to_numpy(), return_inverse=True)
                 is_answered[present] = True
                 if len(visits):
-                    yield self._locate(visits, self._as_given(users.gather(present)), user, ids)
+                    yield self._locate(visits, self._as_given(users[present]), user, ids)
         if self._city.options.own_locations and 0 < self.counts["visits"] == self.counts["unknown"]:
             example = self._city.keys[0]
             raise UserError(
@@ -122,7 +122,7 @@ class VisitFeed:
 
     def _locate(self, visits: pl.DataFrame, users: pl.Series, user: np.ndarray, ids: pl.Series) -> Chunk:
         city, known = self._city, len(self._city.locations)
-        keys = ids.gather(visits["key"]) if city.options.own_locations else visits["key"]
+        keys = ids[visits["key"]] if city.options.own_locations else visits["key"]
         row = positions_in(city.keys, keys)
         self.counts["unknown"] += row.null_count()
         metres, cells = np.zeros((0, 2)), city.cells

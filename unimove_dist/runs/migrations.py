@@ -9,6 +9,7 @@ from unimove_dist.config import Config, ModelConfig, Settings
 
 _ADDED: dict[str, Settings] = {"model": {"routines": False}, "train": {"scorer_rate": 1}}
 _FORMER_DEFAULTS: Settings = {
+    "model.width": 128,
     "model.routines": False,
     "data.history_dropout": 0.35,
     "train.scorer_rate": 1,

@@ -50,7 +50,7 @@ class Intake:
         """The text of each rank of `user`, `location` or `category`."""
         if role not in self._vocabularies:
             return pl.Series([""])
-        return self._vocabularies[role].names().gather(np.argsort(self._ranks[role]))
+        return self._vocabularies[role].names()[np.argsort(self._ranks[role])]
 
     def _within(self, area: Area | None) -> Iterator[pl.DataFrame]:
         for batch in self._reader:
@@ -91,8 +91,8 @@ class Intake:
         ranks = [pl.Series(role, ranks) for role, ranks in self._ranks.items()]
 
         def partition(batch: pl.DataFrame) -> dict[tuple[Any, ...], pl.DataFrame]:
-            batch = batch.with_columns(rank.gather(batch[rank.name]) for rank in ranks)
-            batch = batch.with_columns(split=split, chunk=chunk_of_user.gather(batch["user"]))
+            batch = batch.with_columns(rank[batch[rank.name]] for rank in ranks)
+            batch = batch.with_columns(split=split, chunk=chunk_of_user[batch["user"]])
             return batch.partition_by("chunk", as_dict=True, include_key=False)
 
         for parts in map_ahead(partition, unsorted.drain()):
