@@ -132,6 +132,16 @@ def test_attending_from_the_last_token_alone_changes_nothing(cities, name):
     torch.testing.assert_close(*found, rtol=0, atol=1e-4)
 
 
+def test_a_whole_citys_popularity_leaves_each_user_out_as_single_locations_do(cities):
+    tables = [cities[0].locations, awkward(cities[2].locations, "half are not candidates")]
+    _, atlas = build("small", tables)
+    inputs, chosen = Inputs(cut(cities[2], range(12), split="train", index=1), atlas), np.array([1, 5, 11])
+    rows = torch.arange(atlas.offsets[-1])[atlas.candidates(1)]
+    expected = inputs.other_visitors(torch.tensor(chosen)[:, None], rows)
+    torch.testing.assert_close(inputs.other_visitors_of_city(chosen, 1), expected)
+    assert (expected < atlas.visitors[rows].log1p()).any(1).all()
+
+
 def test_moving_or_turning_a_city_changes_nothing(cities):
     table = cities[2].locations
     jittered = table.metres + np.random.default_rng(0).normal(0, 40, table.metres.shape)  # no ties among neighbours

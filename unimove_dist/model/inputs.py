@@ -125,6 +125,16 @@ class Inputs:
         _, counted = _find(self.places.counted_keys, pair_keys(trajectory, row))
         return (self.atlas.visitors[row] - counted.float()).log1p_()
 
+    def other_visitors_of_city(self, trajectories: np.ndarray, city: int) -> Tensor:
+        """The same for all of a city's candidates, [trajectories, N], without a search for each."""
+        visitors, counts = self.atlas.visitors[self.atlas.candidates(city)], self.batch.num_counted
+        own = self.batch.counted[ranges(offsets_of(counts)[trajectories], counts[trajectories])]
+        pairs = np.stack([owners(counts[trajectories]), own])[:, own < len(visitors)]
+        row, location = to_device(pairs, visitors.device)
+        return (
+            visitors.log1p().repeat(len(trajectories), 1).index_put_((row, location), (visitors[location] - 1).log1p_())
+        )
+
 
 def _find(sorted_keys: Tensor, keys: Tensor) -> tuple[Tensor, Tensor]:
     index = torch.searchsorted(sorted_keys, keys)

@@ -87,12 +87,11 @@ class Prediction(Forecast):
         candidates, tokens = atlas.candidates(span.city), inputs.scored[targets]
         origins = atlas.km[:, torch.stack([inputs.row[inputs.visit[tokens]], self.shortlist.anchor[targets]]), None]
         distinct, number = np.unique(inputs.target_trajectory[span.targets][chosen], return_inverse=True)
-        trajectories, trajectory = to_device(distinct, keys.device), to_device(number, keys.device)
-        everywhere = torch.arange(candidates.start, candidates.stop, device=keys.device)
+        trajectory = to_device(number, keys.device)
 
         def planes(rows: slice) -> list[Tensor]:
             first, last = number[rows][[0, -1]].tolist()
-            popularity = inputs.other_visitors(trajectories[first : last + 1, None], everywhere)
+            popularity = inputs.other_visitors_of_city(distinct[first : last + 1], span.city)
             distances = log_distance(squared_km(origins[:, :, rows], atlas.km[:, candidates]))
             return [*distances, popularity[trajectory[rows] - first]]
 
