@@ -131,9 +131,9 @@ class Inputs:
         own = self.batch.counted[ranges(offsets_of(counts)[trajectories], counts[trajectories])]
         pairs = np.stack([owners(counts[trajectories]), own])[:, own < len(visitors)]
         row, location = to_device(pairs, visitors.device)
-        return (
-            visitors.log1p().repeat(len(trajectories), 1).index_put_((row, location), (visitors[location] - 1).log1p_())
-        )
+        logs = visitors.log1p().repeat(len(trajectories), 1)
+        logs[row, location] = (visitors[location] - 1).log1p_()
+        return logs
 
 
 def _find(sorted_keys: Tensor, keys: Tensor) -> tuple[Tensor, Tensor]:
