@@ -16,7 +16,7 @@ from unimove_dist.data.city import open_cities
 from unimove_dist.data.prepare import intake
 from unimove_dist.data.timelines import FIRST_MONDAY, START
 from unimove_dist.evaluation.runs import evaluate_run
-from unimove_dist.inference import sequences
+from unimove_dist.inference import answers, sequences
 from unimove_dist.parallel.world import World
 
 pytestmark = [pytest.mark.xdist_group("inference"), pytest.mark.filterwarnings("ignore:.*outside the known cells")]
@@ -187,3 +187,19 @@ def test_a_failure_leaves_the_input_and_an_earlier_answer_alone(mapped, tmp_path
     assert "unreadable time" in run_command(*command, tmp_path / "out.csv", expect=1)[1]
     assert "one of the inputs" in run_command(*command, tmp_path / "in.csv", expect=1)[1]
     assert (tmp_path / "out.csv").read_text() == "earlier" and len(list(tmp_path.iterdir())) == 2
+
+
+def test_answering_leaves_the_callers_threads_alone(model, visits, monkeypatch):
+    monkeypatch.setattr(sequences, "_BATCH_TOKENS", 10)
+    monkeypatch.setattr(answers, "count_workers", lambda: 2)
+    trained, ranking, inside = model._trained, answers.best_locations, set()
+    monkeypatch.setattr(
+        answers, "best_locations", lambda *given: inside.add(torch.get_num_threads()) or ranking(*given)
+    )
+    torch.set_num_threads(2)
+    try:
+        tables = answers.next_locations(trained.at("grid"), model._feed(visits, "grid", {}), 1)
+        between = [torch.get_num_threads() for _ in tables]
+    finally:
+        torch.set_num_threads(1)
+    assert len(between) > 1 and set(between) == {2} and inside == {1}

@@ -1,12 +1,15 @@
 """The model's answers for a feed of visits, a table at a time."""
 
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
+from functools import cache
 from numbers import Integral
 from typing import TypeVar
 
 import numpy as np
 import polars as pl
 import torch
+from threadpoolctl import ThreadpoolController
 
 from unimove_dist.data.batch import Batch
 from unimove_dist.data.prepare.threads import count_workers, map_ahead
@@ -91,14 +94,24 @@ def _for_each_batch(
     answer: Callable[[Chunk, Prediction], Result], at: CityModel, chunk: Chunk, only_next: bool
 ) -> Iterator[Result]:
     """Cores do better on a batch each than on sharing every small step of one."""
-    atlas, threads = at.atlas.with_new_rows(chunk.new_metres), torch.get_num_threads()
+    threads = max(torch.get_num_threads() // count_workers(), 1)
+    with _own_threads(threads):
+        atlas = at.atlas.with_new_rows(chunk.new_metres)
 
     @torch.inference_mode()
     def work(batch: Batch) -> Result:
-        return answer(chunk, at.model(Inputs(batch, atlas, only_next=only_next)))
+        with _own_threads(threads):
+            return answer(chunk, at.model(Inputs(batch, atlas, only_next=only_next)))
 
-    torch.set_num_threads(max(threads // count_workers(), 1))
-    try:
-        yield from map_ahead(work, batches(open_ended(chunk.visits, at.city.options, only_next), at.history))
-    finally:
-        torch.set_num_threads(threads)
+    return map_ahead(work, batches(open_ended(chunk.visits, at.city.options, only_next), at.history))
+
+
+def _own_threads(count: int) -> AbstractContextManager[object]:
+    """For this thread alone. `torch.set_num_threads` would reach the caller's others, and empties oneDNN's cache."""
+    torch.get_num_threads()  # a new thread takes torch's setting at its first call
+    return _openmp().limit(limits=count)
+
+
+@cache
+def _openmp() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="openmp")

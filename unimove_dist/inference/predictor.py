@@ -120,10 +120,10 @@ def load(
 
 
 def _collect(tables: Iterable[pl.DataFrame], feed: VisitFeed) -> pl.DataFrame:
-    table = pl.concat(at_least_one(tables)).sort("user", maintain_order=True)
+    table = pl.concat(at_least_one(tables))
     if losses := feed.losses():
         warnings.warn(" ".join(losses), stacklevel=3)
-    return table
+    return table if table["user"].is_sorted() else table.sort("user", maintain_order=True)
 
 
 def _like(visits: Any, table: pl.DataFrame) -> Any:

@@ -55,7 +55,7 @@ def place(
         rows = keep(rows.drop("fixes"), MERGED)
     east, north = grid.metres(rows)
     key = rows["location"].cast(pl.Int64) if options.own_locations else grid.keys(east, north)
-    return rows.with_columns(key=key, east=east, north=north)
+    return rows.hstack([pl.Series("key", key), pl.Series("east", east), pl.Series("north", north)])
 
 
 def merge_repeats(rows: pl.DataFrame, options: Options, dropped: Counter[str]) -> pl.DataFrame:
@@ -90,11 +90,14 @@ def _scramble(rows: pl.DataFrame) -> pl.Series:
     """Sorting ties by position would teach a model that people only move east within a minute."""
     mixed = rows["instant"].to_numpy().astype(np.uint64)
     for column in (column for column in _WHERE[:-1] if column in rows):
-        mixed ^= rows[column].fill_null(0).cast(pl.Float64).to_numpy().view(np.uint64)
+        mixed ^= np.nan_to_num(rows[column].cast(pl.Float64).to_numpy()).view(np.uint64)
         mixed = (mixed ^ mixed >> 32) * np.uint64(0x9E3779B97F4A7C15)
     return pl.Series(mixed)
 
 
 def _first_of_runs(rows: pl.DataFrame, *columns: str) -> pl.DataFrame:
-    present = pl.selectors.by_name(*columns, require_all=False).as_expr()
-    return rows.filter(pl.any_horizontal(present.ne_missing(present.shift())))
+    present = [rows[column] for column in columns if column in rows]
+    starts = run_starts(
+        *((column.fill_null(np.inf) if column.has_nulls() else column).to_numpy() for column in present)
+    )
+    return rows if len(starts) == len(rows) else rows[starts]

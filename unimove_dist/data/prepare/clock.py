@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 
+import numpy as np
 import polars as pl
 
 from unimove_dist.data.prepare import values
@@ -13,6 +14,7 @@ from unimove_dist.errors import UserError
 TIME_ROLES = ("time", "date", "offset", "day", "slot")
 ORIGIN = int(FIRST_MONDAY.astype("datetime64[us]").astype(int))
 _MAX_DAY = 80_000
+_FEW_ROWS = 1000  # too few to repay sharing them among cores
 
 _NO_ZONE = (
     "The times are in UTC, so the local time of day cannot be known. Pass the city's zone, as in "
@@ -43,7 +45,7 @@ class Clock:
             times = times.with_columns(offset=pl.lit(None, pl.Int64))
         elif self._written_in == "utc" or named_utc:
             times = times.with_columns(offset.fill_null(0))
-        offsets = set(times.drop_nulls("wall")["offset"].unique())
+        offsets = set(times["offset"].filter(times["wall"].is_not_null()).unique())
         instant = wall - offset * SECOND
         if "offset" in batch.columns and not self._written_in and None in offsets:
             raise UserError(
@@ -80,16 +82,20 @@ class Clock:
             return local.dt.epoch("us")
 
         wall, instant = pl.col("wall"), pl.col("instant")
-        frame = times.lazy().with_columns(instant=wall - pl.col("offset") * SECOND, local=wall)
+        given, local = wall - pl.col("offset") * SECOND, wall
         if offsets - {None}:
-            local = instant.cast(pl.Datetime("us", "UTC")).dt.convert_time_zone(zone).dt.replace_time_zone(None)
-            frame = frame.with_columns(local=local.dt.epoch("us").fill_null(wall))
-        if None in offsets:
-            # A time in the hour that the clocks skip happened as they jumped, which keeps the order as written.
-            skipped = pl.when(instant.is_null()).then((wall // HOUR + 1) * HOUR)
-            frame = frame.with_columns(instant.fill_null(instant_of(wall)))
-            frame = frame.with_columns(instant.fill_null(instant_of(skipped) - HOUR // SECOND + wall % HOUR // SECOND))
-        return frame.select("instant", "local").collect(engine="streaming")
+            in_zone = given.cast(pl.Datetime("us", "UTC")).dt.convert_time_zone(zone).dt.replace_time_zone(None)
+            local = in_zone.dt.epoch("us").fill_null(wall)
+        query = times.lazy().select(
+            instant=given.fill_null(instant_of(wall)) if None in offsets else given, local=local
+        )
+        times = query.collect(engine="streaming" if len(times) > _FEW_ROWS else "in-memory")
+        if times["instant"].null_count() == times["local"].null_count():
+            return times
+        # A time in the hour that the clocks skip happened as they jumped, which keeps the order as written.
+        written = pl.when(instant.is_null()).then("local")
+        jumped = instant_of((written // HOUR + 1) * HOUR) - HOUR // SECOND + written % HOUR // SECOND
+        return times.with_columns(instant.fill_null(jumped))
 
 
 def _time_column(batch: pl.DataFrame) -> pl.Series:
@@ -105,7 +111,8 @@ def _time_column(batch: pl.DataFrame) -> pl.Series:
 
 def _from_slots(batch: pl.DataFrame) -> pl.DataFrame:
     """Day 0 counts as a Monday."""
-    day, slot = (pl.lit(values.whole_numbers(batch[role])) for role in ("day", "slot"))
-    valid = day.is_between(0, _MAX_DAY) & slot.is_between(0, SLOTS_PER_DAY - 1)
-    time = pl.when(valid).then(ORIGIN + (day * SLOTS_PER_DAY + slot) * (MINUTES_PER_SLOT * MINUTE))
-    return pl.select(instant=time, local=time)
+    day, slot = (values.whole_numbers(batch[role]).to_numpy() for role in ("day", "slot"))
+    is_valid = (day >= 0) & (day <= _MAX_DAY) & (slot >= 0) & (slot < SLOTS_PER_DAY)
+    slots = np.where(is_valid, day * SLOTS_PER_DAY + slot, 0).astype(np.int64)
+    time = pl.Series(ORIGIN + slots * (MINUTES_PER_SLOT * MINUTE)).scatter(np.flatnonzero(~is_valid), None)
+    return pl.DataFrame({"instant": time, "local": time})

@@ -60,11 +60,9 @@ class Intake:
 
     def _encode(self, batch: pl.DataFrame) -> pl.DataFrame:
         slot = self._options.slot_minutes
-        nearest_slot = (pl.col("local") - ORIGIN + slot * MINUTE // 2) // (slot * MINUTE)
-        return batch.with_columns(
-            *(words.encode(batch[role]) for role, words in self._vocabularies.items()),
-            minute=(nearest_slot * slot).cast(pl.Int32),
-        ).drop("local")
+        columns = batch.to_dict() | {role: words.encode(batch[role]) for role, words in self._vocabularies.items()}
+        nearest_slot = (columns.pop("local") + (slot * MINUTE // 2 - ORIGIN)) // (slot * MINUTE)
+        return pl.DataFrame(columns | {"minute": (nearest_slot * slot).cast(pl.Int32)})
 
     def _count(self, batch: pl.DataFrame) -> None:
         user_rows = np.bincount(batch["user"].to_numpy(), minlength=len(self._user_rows))
@@ -87,12 +85,14 @@ class Intake:
         elif self.split_by == "time":
             split, self.split_at = split_by_time(pl.concat(self._rows_at), self._options.split_shares)
         rows_by_rank = self._user_rows[np.argsort(self._ranks["user"])]
-        chunk_of_user = pl.Series((np.cumsum(rows_by_rank) - rows_by_rank) // CHUNK_ROWS, dtype=pl.UInt32)
-        ranks = [pl.Series(role, ranks) for role, ranks in self._ranks.items()]
+        chunk_of_user = ((np.cumsum(rows_by_rank) - rows_by_rank) // CHUNK_ROWS).astype(np.uint32)
 
         def partition(batch: pl.DataFrame) -> dict[tuple[Any, ...], pl.DataFrame]:
-            batch = batch.with_columns(rank[batch[rank.name]] for rank in ranks)
-            batch = batch.with_columns(split=split, chunk=chunk_of_user[batch["user"]])
+            ranked = {role: ranks[batch[role].to_numpy()] for role, ranks in self._ranks.items()}
+            batch = pl.DataFrame(batch.to_dict() | ranked).with_columns(split=split)
+            if chunk_of_user[-1] == 0:
+                return {(0,): batch}
+            batch = batch.with_columns(chunk=chunk_of_user[ranked["user"]])
             return batch.partition_by("chunk", as_dict=True, include_key=False)
 
         for parts in map_ahead(partition, unsorted.drain()):

@@ -1,5 +1,6 @@
 """Removing the rows that cannot be used, each counted under its first fault."""
 
+import numpy as np
 import polars as pl
 
 from unimove_dist.data.prepare.delimited import SURPLUS
@@ -21,15 +22,14 @@ def screen(rows: pl.DataFrame, as_written: pl.DataFrame, faults: Faults, ledger:
     ledger.rows += len(rows)
     if SURPLUS in as_written.columns and as_written[SURPLUS].count():
         faults = {TOO_MANY_FIELDS: (pl.lit(as_written[SURPLUS].str.strip_chars() != ""), (SURPLUS,)), **faults}
-    usable = pl.repeat(True, len(rows), eager=True)
-    found = rows.select(**{reason: condition.fill_null(False) for reason, (condition, _) in faults.items()})
+    found = rows.select(**{reason: condition for reason, (condition, _) in faults.items()})
+    usable = np.ones(len(rows), bool)
     for reason, (_, roles) in faults.items():
-        faulty = found[reason] & usable
-        if faulty.any():
+        if found[reason].any() and (faulty := found[reason].fill_null(False).to_numpy() & usable).any():
             usable &= ~faulty
             ledger.dropped[reason] += int(faulty.sum())
-            row = as_written.filter(faulty).row(0, named=True)
+            row = as_written.row(int(faulty.argmax()), named=True)
             cells = ", ".join(f"{role} {str(row[role] or '')[:60]!r}" for role in roles if role in row)
             ledger.examples.setdefault(reason, f"{cells} of {source}")
-    rows = rows.drop("garbled") if "garbled" in rows else rows
+    rows = pl.DataFrame([column for column in rows if column.name != "garbled"])
     return rows if usable.all() else rows.filter(usable)

@@ -31,8 +31,10 @@ class Table:
 def open_table(source: Source, roles: Roles, encoding: str) -> Table:
     if isinstance(source, str | os.PathLike):
         name, (header, read) = str(source), _open_file(Path(source), roles, encoding)
-    elif isinstance(source, pl.DataFrame | pl.LazyFrame):
-        name, (header, read) = "the frame", _open_polars(source.lazy(), "the frame")
+    elif isinstance(source, pl.DataFrame):
+        name, (header, read) = "the frame", _open_polars(source)
+    elif isinstance(source, pl.LazyFrame):
+        name, (header, read) = "the frame", _open_lazy(source, "the frame")
     elif hasattr(source, "iloc") and hasattr(source, "columns"):
         name, (header, read) = "the frame", _open_pandas(source)
     else:
@@ -51,7 +53,7 @@ def _open_file(path: Path, roles: Roles, encoding: str) -> _Opened:
     with path.open("rb") as file:
         magic = file.read(4)
     if magic == b"PAR1":
-        return _open_polars(pl.scan_parquet(path.resolve(), glob=False, hive_partitioning=False), str(path))
+        return _open_lazy(pl.scan_parquet(path.resolve(), glob=False, hive_partitioning=False), str(path))
     if magic == b"PK\x03\x04":
         raise UserError(f"{path} is a zip archive or a workbook. Unpack it, or save it as CSV.")
     text = DelimitedFile.sniff(path, encoding, roles.known_names())
@@ -63,7 +65,14 @@ def _open_file(path: Path, roles: Roles, encoding: str) -> _Opened:
     return text.header, read
 
 
-def _open_polars(frame: pl.LazyFrame, name: str) -> _Opened:
+def _open_polars(frame: pl.DataFrame) -> _Opened:
+    def read(wanted: dict[str, int]) -> Iterator[pl.DataFrame]:
+        return pl.DataFrame({role: frame.to_series(index) for role, index in wanted.items()}).iter_slices(BATCH_ROWS)
+
+    return frame.columns, read
+
+
+def _open_lazy(frame: pl.LazyFrame, name: str) -> _Opened:
     def unreadable(error: Exception) -> UserError:
         return UserError(f"Cannot read {name}: {str(error).splitlines()[0]}")
 

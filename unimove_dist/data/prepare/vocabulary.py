@@ -17,7 +17,8 @@ class Vocabulary:
         self._anchor = pl.Series([""]).cast(self._dtype)
 
     def encode(self, names: pl.Series) -> pl.Series:
-        return names.cast(self._dtype).to_physical().fill_null(0)
+        codes = names.cast(self._dtype).to_physical()
+        return codes.fill_null(0) if codes.has_nulls() else codes
 
     def names(self) -> pl.Series:
         return self._dtype.categories.to_series()
