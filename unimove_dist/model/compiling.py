@@ -3,35 +3,44 @@
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from contextvars import ContextVar
 from functools import cache, wraps
 from typing import Any, TypeVar, cast
 
 import torch
+from torch import Tensor
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-_IS_ON = ContextVar("compiled_steps", default=False)
+_is_on = False  # for all threads, since a GPU's backward pass has its own
 
 
 @contextmanager
 def compiled_steps(is_on: bool) -> Iterator[None]:
     """Inside it, each `compilable` function runs compiled."""
-    token = _IS_ON.set(is_on)
+    global _is_on
+    was_on, _is_on = _is_on, is_on
     try:
         yield
     finally:
-        _IS_ON.reset(token)
+        _is_on = was_on
 
 
 def compilable(function: Function) -> Function:
-    """For a chain of elementwise steps without parameters."""
+    """For a chain of elementwise steps. It takes tensors and never a module, so one graph serves every layer."""
 
     @wraps(function)
     def choose(*arguments: Any) -> Any:
-        return (_compiled(function) if _IS_ON.get() else function)(*arguments)
+        return (_compiled(function) if _is_on and not torch.compiler.is_compiling() else function)(*arguments)
 
     return cast(Function, choose)
+
+
+def fix_widths(*tensors: Tensor) -> None:
+    """Tells the compiler that only the number of rows varies, so that it can use wide loads."""
+    if torch.compiler.is_compiling():
+        for tensor in tensors:
+            for axis in range(1, tensor.dim()):
+                torch._dynamo.mark_static(tensor, axis)
 
 
 @cache
