@@ -102,12 +102,12 @@ def test_steering_reaches_the_real_shares_though_no_single_forecast_is_like_them
     assert (weights[:, places[1]] / weights.sum(1)).mean() == pytest.approx(0.5, abs=0.1)
 
 
-def test_a_citys_moves_are_those_of_each_training_user_even_between_trajectories(cities):
+def test_a_citys_gaps_count_between_trajectories_and_its_jumps_only_within_them(cities):
     block, moves = cities[2].read_block(cities[2].manifest.splits["train"][0]), MoveCounts.of(cities[2])
     slots = np.split(block.minute // 30, block.user_offsets[1:-1])
     expected = Counter((left % 48, arrived - left) for own in slots for left, arrived in pairwise(own))
     assert {tuple(cell): moves.gaps[tuple(cell)] for cell in np.argwhere(moves.gaps)} == expected
-    assert moves.jumps.sum() == expected.total() > block.num_targets
+    assert moves.jumps.sum() == block.num_targets < expected.total()
 
 
 def test_time_moves_on_even_if_the_model_and_the_user_never_leave_the_half_hour(trained):

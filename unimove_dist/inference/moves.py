@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from unimove_dist.data.city import City
-from unimove_dist.data.timelines import COUNTED, MINUTES_PER_SLOT, SLOTS_PER_DAY
+from unimove_dist.data.ragged import ranges
+from unimove_dist.data.timelines import COUNTED, END, FIRST_TARGET, MINUTES_PER_SLOT, SLOTS_PER_DAY
 from unimove_dist.model.atlas import squared_km
 from unimove_dist.model.heads import NUM_GAPS
 
@@ -29,10 +30,13 @@ class MoveCounts:
     def of(cls, city: City) -> "MoveCounts":
         counts, km = cls.none(), torch.tensor(city.locations.metres.T / 1000)
         for block in map(city.read_block, city.manifest.splits["train"][:SAMPLED_BLOCKS]):
-            # Moves from one trajectory to the next count too, or nights would seem rarer than they are.
-            follows = np.isin(np.arange(len(block.flags)), block.user_offsets, invert=True)
-            target, location = np.flatnonzero(follows & (block.flags & COUNTED > 0)), block.location.astype(np.int64)
+            # Jumps are those within trajectories, as the model is trained on. Sparse data has longer ones between them.
+            first, end = block.trajectories[:, [FIRST_TARGET, END]].T
+            target, location = np.unique(ranges(first, end - first)), block.location.astype(np.int64)
             np.add.at(counts.jumps, jump_bands(km[:, location[target - 1]], km[:, location[target]]).numpy(), 1)
+            # Gaps from one trajectory to the next count too, or nights would seem rarer than they are.
+            follows = np.isin(np.arange(len(block.flags)), block.user_offsets, invert=True)
+            target = np.flatnonzero(follows & (block.flags & COUNTED > 0))
             left, arrived = block.minute[[target - 1, target]] // MINUTES_PER_SLOT
             np.add.at(counts.gaps, (left % SLOTS_PER_DAY, (arrived - left).clip(0, NUM_GAPS - 1)), 1)
         return counts
