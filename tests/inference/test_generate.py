@@ -22,7 +22,7 @@ from unimove_dist.inference.chain import MarkovChain
 from unimove_dist.inference.generation import city_reach, from_nothing
 from unimove_dist.inference.moves import JUMP_BANDS, MoveCounts, jump_bands
 from unimove_dist.inference.reach import Reach
-from unimove_dist.inference.realism import histograms
+from unimove_dist.inference.realism import draw_enough, histograms
 from unimove_dist.inference.sampling import Drawn
 from unimove_dist.inference.sequences import Visits, batches, open_ended
 from unimove_dist.inference.trained import Trained
@@ -145,6 +145,15 @@ def test_the_comparison_covers_both_generators_in_both_settings(trained):
     values = [value for setting in found.values() for measures in setting.values() for value in measures.values()]
     assert len(values) == 16 and all(0 < value < 1 for value in values)
     assert found["from nothing"]["markov"]["daily rhythm"] < 0.05  # it is fitted to the same simulator's rhythm
+
+
+@pytest.mark.parametrize(("days", "min_visits", "expected"), [(3, 2, 500), (1, 6, 500), (1, 1000, 0)])
+def test_a_generator_is_judged_on_500_trajectories_however_many_are_too_short(cities, days, min_visits, expected):
+    chain, rng = MarkovChain(cities[2], MoveCounts.of(cities[2])), np.random.default_rng(0)
+    drawn = draw_enough(lambda: chain.from_nothing(300, days, rng), min_visits, rng)
+    lengths = np.unique(drawn.user, return_counts=True)[1]
+    assert len(lengths) == expected and (lengths >= min_visits).all()
+    assert (np.diff(drawn.minute)[np.diff(drawn.user) == 0] >= 0).all()  # no two rounds share a user
 
 
 def test_the_chain_makes_only_moves_that_training_users_made(cities):

@@ -1,6 +1,7 @@
 """How far generated trajectories are from held-out real ones, on the usual measures of mobility."""
 
-from dataclasses import replace
+from collections.abc import Callable
+from dataclasses import astuple, replace
 
 import numpy as np
 import polars as pl
@@ -18,6 +19,7 @@ from unimove_dist.inference.sampling import Drawn, continue_trajectories
 from unimove_dist.inference.trained import CityModel
 
 _TRAJECTORIES = 500
+_MAX_ROUNDS = 20
 _KM_EDGES = np.array([0, *2 ** np.arange(-1.75, 7, 0.5), np.inf])  # none lies on a whole number of 500 m cells
 _RANKS = 20
 
@@ -37,28 +39,42 @@ def compare_with_real(at: CityModel, city: City, seed: int) -> Divergences:
     until = (batch.minute[first + batch.length - 1] // MINUTES_PER_DAY + 1) * MINUTES_PER_DAY
     seen = ranges(first - batch.history, batch.history + 2)
     columns = {name: getattr(batch, name)[seen] for name in ("location", "minute", "flags")}
-    rest = continue_trajectories(at, at.atlas, replace(batch, **columns, length=users * 0 + 2), until, rng)
+    prompts, reach = replace(batch, **columns, length=users * 0 + 2), city_reach(at, rng)
     opening, days = (batch.location[first], batch.minute[first]), at.city.options.window_days
-    generated = {
-        "continued": (
-            Drawn.of_steps([(users, *opening), (rest.user, rest.location, rest.minute)]),
-            chain.go_on(*opening, until, rng),
-        ),
-        "from nothing": (
-            from_nothing(at, city_reach(at, rng), _TRAJECTORIES, 0, days, rng),
-            chain.from_nothing(_TRAJECTORIES, days, rng),
-        ),
-    }
     km, fewest = city.locations.metres / 1000, at.city.options.min_visits
     truth = histograms(real, km, fewest)
 
-    def divergences(drawn: Drawn) -> dict[str, float | None]:
-        return {name: _divergence(counts, truth[name]) for name, counts in histograms(drawn, km, fewest).items()}
+    def divergences(draw: Callable[[], Drawn]) -> dict[str, float | None]:
+        found = histograms(draw_enough(draw, fewest, rng), km, fewest)
+        return {name: _divergence(counts, truth[name]) for name, counts in found.items()}
+
+    def continued() -> Drawn:
+        rest = continue_trajectories(at, at.atlas, prompts, until, rng)
+        return Drawn.of_steps([(users, *opening), (rest.user, rest.location, rest.minute)])
 
     return {
-        setting: {"model": divergences(ours), "markov": divergences(theirs)}
-        for setting, (ours, theirs) in generated.items()
+        "continued": {
+            "model": divergences(continued),
+            "markov": divergences(lambda: chain.go_on(*opening, until, rng)),
+        },
+        "from nothing": {
+            "model": divergences(lambda: from_nothing(at, reach, _TRAJECTORIES, 0, days, rng)),
+            "markov": divergences(lambda: chain.from_nothing(_TRAJECTORIES, days, rng)),
+        },
     }
+
+
+def draw_enough(draw: Callable[[], Drawn], min_visits: int, rng: np.random.Generator) -> Drawn:
+    """A small sample seems further from the truth than it is, and in a sparse city most draws are too short to count.
+    So every generator is judged on the same number of those that count."""
+    drawn = draw()
+    for done in range(1, _MAX_ROUNDS):
+        if np.count_nonzero(np.bincount(drawn.user) >= min_visits) >= _TRAJECTORIES:
+            break
+        more = draw()
+        drawn = Drawn.of_steps([astuple(drawn), (more.user + done * _TRAJECTORIES, more.location, more.minute)])
+    chosen = rng.permutation(np.flatnonzero(np.bincount(drawn.user) >= min_visits))[:_TRAJECTORIES]
+    return Drawn(*(column[np.isin(drawn.user, chosen)] for column in astuple(drawn)))
 
 
 def histograms(drawn: Drawn, km: np.ndarray, min_visits: int) -> dict[str, np.ndarray]:
