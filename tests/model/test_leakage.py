@@ -73,6 +73,17 @@ def test_neighbouring_trajectories_change_nothing(cities, name, history):
     torch.testing.assert_close(among_others, observe(model, atlas, parts[1], slice(None)), rtol=1e-5, atol=1e-5)
 
 
+@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("seed", range(3))
+def test_local_times_that_step_back_or_leap_ahead_give_finite_losses(cities, name, seed):
+    rng, city = np.random.default_rng(seed), cities[2]
+    model, atlas = build_for(name, city)
+    batch = cut(city, [1, 2], history=500, split="train")
+    steps = rng.choice([-1500, -60, -30, 0, 30, 500_000], len(batch.minute))
+    prediction = model(Inputs(replace(batch, minute=(10**6 + steps.cumsum()).astype(batch.minute.dtype)), atlas))
+    assert log_probabilities(prediction).isfinite().all() and prediction.side_loss().isfinite()
+
+
 def test_a_training_user_sees_popularity_as_if_they_had_never_been_counted(cities):
     city = cities[2]
     batch = cut(city, [4], history=500, split="train")

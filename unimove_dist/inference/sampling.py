@@ -103,7 +103,8 @@ class _Paths:
         """A visit past its trajectory's days opens a new one, as in training."""
         if self.count.max() + 2 > self.location.shape[1]:
             self.location, self.minute = (np.hstack([rows, rows * 0]) for rows in (self.location, self.minute))
-        count, windows = self.count[users], (minute // MINUTES_PER_DAY - self._opened[users]) // window_days
+        count, days = self.count[users], minute // MINUTES_PER_DAY - self._opened[users]
+        windows = days.clip(min=0) // window_days  # a clock may have been put back across midnight
         self.location[users, count], self.minute[users, count] = location, minute
         opens = (windows > 0) | (count - self.start[users] + 1 >= MAX_TRAJECTORY_VISITS)
         self.start[users[opens]] = count[opens]

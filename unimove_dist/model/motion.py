@@ -17,7 +17,7 @@ def motion_features(inputs: Inputs, has_popularity: Tensor) -> Tensor:
     here, before, further = (inputs.atlas.km[:, inputs.row[index]] for index in (visit, previous, earlier))
     minute, last_visit, repeats = inputs.minute[visit], places.last_visit[visit], places.visits_before[visit]
     has_previous, lag = in_view > 1, visit - last_visit
-    gap, jump = ((minute - inputs.minute[previous]) / 30).log1p(), log_distance(squared_km(here, before))
+    gap, jump = _log_gap(inputs.minute[previous], minute), log_distance(squared_km(here, before))
     clock = (minute % MINUTES_PER_DAY * (2 * torch.pi / MINUTES_PER_DAY))[:, None] * _steps(1, 4, gap)
     columns = [
         has_previous,
@@ -33,12 +33,17 @@ def motion_features(inputs: Inputs, has_popularity: Tensor) -> Tensor:
         lag == 2,
         lag == 3,
         lag.log1p() / 2,
-        ((minute - inputs.minute[last_visit]) / 30).log1p() / 3,
+        _log_gap(inputs.minute[last_visit], minute) / 3,
         inputs.other_visitors(inputs.trajectory, inputs.row[visit]) * has_popularity,
         has_popularity,
     ]
     bumps = [_bumps(gap * 1.5, 0) * has_previous[:, None], _bumps(jump * 1.5, -2) * has_previous[:, None]]
     return torch.cat([torch.stack([column.float() for column in columns], 1), *bumps, clock.sin(), clock.cos()], 1)
+
+
+def _log_gap(earlier: Tensor, later: Tensor) -> Tensor:
+    """Times are local, so they step back when the clocks do."""
+    return ((later - earlier).clamp(min=0) / 30).log1p()
 
 
 def _steps(first: int, count: int, like: Tensor) -> Tensor:
