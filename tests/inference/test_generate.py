@@ -12,9 +12,10 @@ from polars.testing import assert_frame_equal
 from scipy import stats
 from scipy.spatial.distance import jensenshannon
 
+from tests.data.prepare.samples import ZONE
 from tests.model.building import cut, log_probabilities
 from tests.support import run_command
-from unimove_dist import load
+from unimove_dist import UserError, load
 from unimove_dist.data.ragged import owners
 from unimove_dist.data.timelines import MINUTES_PER_DAY
 from unimove_dist.inference import sampling
@@ -22,7 +23,7 @@ from unimove_dist.inference.chain import MarkovChain
 from unimove_dist.inference.generation import city_reach, from_nothing
 from unimove_dist.inference.moves import JUMP_BANDS, MoveCounts, jump_bands
 from unimove_dist.inference.reach import Reach
-from unimove_dist.inference.realism import draw_enough, histograms
+from unimove_dist.inference.realism import equal_samples, histograms
 from unimove_dist.inference.sampling import Drawn
 from unimove_dist.inference.sequences import Visits, batches, open_ended
 from unimove_dist.inference.trained import Trained
@@ -150,10 +151,30 @@ def test_the_comparison_covers_both_generators_in_both_settings(trained):
 @pytest.mark.parametrize(("days", "min_visits", "expected"), [(3, 2, 500), (1, 6, 500), (1, 1000, 0)])
 def test_a_generator_is_judged_on_500_trajectories_however_many_are_too_short(cities, days, min_visits, expected):
     chain, rng = MarkovChain(cities[2], MoveCounts.of(cities[2])), np.random.default_rng(0)
-    drawn = draw_enough(lambda: chain.from_nothing(300, days, rng), min_visits, rng)
+    (drawn,) = equal_samples([lambda: chain.from_nothing(300, days, rng)], min_visits, rng)
     lengths = np.unique(drawn.user, return_counts=True)[1]
     assert len(lengths) == expected and (lengths >= min_visits).all()
     assert (np.diff(drawn.minute)[np.diff(drawn.user) == 0] >= 0).all()  # no two rounds share a user
+
+
+def test_where_one_generator_falls_short_both_are_judged_on_as_few(cities):
+    chain, rng = MarkovChain(cities[2], MoveCounts.of(cities[2])), np.random.default_rng(0)
+    samples = equal_samples([lambda: chain.from_nothing(300, 3, rng), lambda: chain.from_nothing(5, 3, rng)], 2, rng)
+    plenty, few = (len(np.unique(drawn.user)) for drawn in samples)
+    assert 50 < plenty == few <= 100
+
+
+def test_no_visit_is_drawn_in_the_hour_that_the_clocks_skip(model):
+    times = model.generate("grid", 600, 1, date(2024, 3, 10))["time"]
+    a_week_later = model.generate("grid", 600, 1, date(2024, 3, 17))["time"]
+    assert (a_week_later.dt.hour() == 2).any() and len(times) == len(a_week_later)
+    assert not times.dt.replace_time_zone(ZONE, non_existent="null").has_nulls()
+
+
+def test_small_numpy_integers_count_as_their_values_and_a_start_must_be_a_date(model):
+    assert_frame_equal(model.generate("grid", np.uint8(9), np.int8(2)), model.generate("grid", 9, 2))
+    with pytest.raises(UserError, match="must be a date"):
+        model.generate("grid", start="March")
 
 
 def test_the_chain_makes_only_moves_that_training_users_made(cities):

@@ -114,6 +114,53 @@ def test_pandas_in_gives_pandas_out_with_the_ids_as_they_were(model, visits):
     assert answers["cell"].tolist() == model.predict(numbered, "grid", top_k=2)["cell"].to_list()
 
 
+@pytest.mark.parametrize("dtype", ["int32", "Int64", "UInt8", "category", object, float])
+def test_answers_merge_with_a_pandas_frame_whatever_holds_its_ids(model, dtype):
+    frame = pd.DataFrame(pl.concat(map(one_visit, [3, 20, 100])).to_dict(as_series=False)).astype({"user": dtype})
+    assert frame.merge(model.predict(frame, "grid", top_k=1), on="user")["user"].tolist() == [3, 20, 100]
+
+
+@pytest.mark.parametrize("dtype", ["Int64", "category"])
+def test_a_missing_pandas_id_is_nobodys(model, dtype):
+    frame = pd.DataFrame(pl.concat(map(one_visit, range(100))).to_dict(as_series=False))
+    frame["user"] = pd.Series([5, None, 2**60 + 1] + [7] * 97, dtype="Int64").astype(dtype)
+    with pytest.warns(UserWarning, match=r"1 row\(s\) left out"):
+        assert model.predict(frame, "grid", top_k=1)["user"].tolist() == [5, 7, 2**60 + 1]
+
+
+@pytest.mark.parametrize("time", [datetime(2024, 3, 12), "2024-03-12 00:00", "2024-03-12T00:00:00Z", 1710201600])
+def test_one_visit_at_midnight_is_answered(model, time):
+    assert len(model.predict(one_visit("a").with_columns(time=pl.lit(time)), "grid")) == 5
+
+
+@pytest.mark.parametrize(
+    "times",
+    [("2012-11-04T01:50-04:00", "2012-11-04T01:10-05:00"), ("2012-11-05T00:20+09:00", "2012-11-04T11:00-05:00")],
+)
+def test_clocks_that_are_put_back_leave_every_answer_finite(mapped, tmp_path, visits, times):
+    prepare(visits, city="own", out=tmp_path, clock="local")  # without a zone, each time keeps its own offset
+    model = load(mapped / "model", tmp_path)
+    rows = pl.DataFrame({"user": "a", "time": times, "lat": [40.72, 40.73], "lon": -73.98})
+    scored = model.score(rows)
+    assert scored["time"][1] < scored["time"][0] and np.isfinite(scored["surprise"][1])
+    assert model.predict(rows)["probability"].is_between(1e-9, 1).all()
+    assert np.isfinite(model.trajectory_embeddings(rows).vectors).all() and len(model.extend(rows, days=9)) > 1
+
+
+def test_an_unknown_location_is_placed_by_each_users_own_visits(model):
+    near, far = (one_visit(*row).with_columns(venue_id=pl.lit("home")) for row in (("a",), ("b", 40.85)))
+    known = one_visit("c").with_columns(venue_id=pl.lit("v7"))
+    alone, together = (model.predict(pl.concat(rows), "venues") for rows in ([near, known], [near, far, known]))
+    assert_frame_equal(alone, together.filter(pl.col("user") != "b"))
+    assert model.score(pl.concat([near, far, known]), "venues")["lat"][:2].to_list() == [40.72, 40.85]
+
+
+@pytest.mark.parametrize("device", ["gpu", "mps", "cuda:99"])
+def test_a_device_that_is_not_here_is_named(mapped, device):
+    with pytest.raises(UserError, match=f"no device '{device}' here. Use cpu"):
+        load(mapped / "model", device=device)
+
+
 def test_all_of_a_citys_probabilities_sum_to_one_in_falling_order(model):
     answers = model.predict(one_visit("a"), "grid", top_k=10_000)
     assert answers["cell"].sort().to_list() == list(range(len(answers))) and len(answers) > 20
@@ -172,6 +219,9 @@ def test_a_city_without_a_grid_takes_its_rows_as_locations(trained):
         (one_visit("a"), {"top_k": 0}, "top-k must be"),
         (one_visit("a").with_columns(venue_id=pl.lit("x")), {"city": "venues"}, "is one of venues's, such as"),
         (one_visit("a").head(0), {}, "has no rows"),
+        ([], {}, "is empty"),
+        (one_visit("a").with_columns(pl.col("time").dt.date()), {}, "without a time of day"),
+        (one_visit("a").with_columns(time=pl.lit("2024-03-12")), {}, "without a time of day"),
         (pl.DataFrame({"user": "a", "d": 1, "t": 1, "x": 1, "y": 1}), {}, "latitudes and longitudes"),
     ],
 )

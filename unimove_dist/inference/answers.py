@@ -31,7 +31,7 @@ def next_locations(at: CityModel, feed: VisitFeed, top_k: int) -> Iterator[pl.Da
     """A user without a usable visit gets the city's most visited locations."""
     if not (isinstance(top_k, Integral) and 1 <= top_k <= MAX_TOP_K):
         raise UserError(f"--top-k must be a whole number from 1 to {MAX_TOP_K:,}.")
-    top_k = min(top_k, len(at.keys))
+    top_k = min(int(top_k), len(at.keys))
 
     def table(users: pl.Series, rows: np.ndarray, probability: np.ndarray, visits: np.ndarray) -> pl.DataFrame:
         index = np.arange(len(users)).repeat(top_k)

@@ -9,7 +9,7 @@ import polars as pl
 import torch
 
 from unimove_dist.data.batch import OpenBlock
-from unimove_dist.data.timelines import FIRST_MONDAY, MINUTES_PER_DAY
+from unimove_dist.data.timelines import FIRST_MONDAY, MINUTES_PER_DAY, MINUTES_PER_SLOT
 from unimove_dist.errors import UserError
 from unimove_dist.inference.answers import popularity
 from unimove_dist.inference.reach import Reach
@@ -26,9 +26,12 @@ _A_MONDAY = date(2024, 1, 1)
 
 def new_users(at: CityModel, users: int, days: int, start: date | None, seed: int) -> Iterator[pl.DataFrame]:
     """Without `start`, it begins on a Monday, and a city without a map gets day numbers."""
-    _check(days, seed, users)
+    days, seed, users = _checked(days, seed, users)
     has_dates, rng = bool(start or at.city.area), np.random.default_rng(seed)
-    first = int((np.datetime64(start or _A_MONDAY, "m") - FIRST_MONDAY).astype(np.int64)) * has_dates
+    try:
+        first = int((np.datetime64(start or _A_MONDAY, "m") - FIRST_MONDAY).astype(np.int64)) * has_dates
+    except ValueError:
+        raise UserError(f"The start must be a date, and {start!r} is none.") from None
     reach = city_reach(at, rng)
     for done in range(0, users, USERS_AT_ONCE):
         drawn = from_nothing(at, reach, min(USERS_AT_ONCE, users - done), first, days, rng)
@@ -53,7 +56,7 @@ def from_nothing(at: CityModel, reach: Reach, users: int, first: int, days: int,
 
 def continuations(at: CityModel, feed: VisitFeed, days: int, seed: int) -> Iterator[pl.DataFrame]:
     """For `days` from each user's last visit."""
-    _check(days, seed)
+    days, seed, _ = _checked(days, seed)
     rng = np.random.default_rng(seed)
     for chunk in feed:
         timelines, atlas = open_ended(chunk.visits, at.city.options, True), at.atlas.with_new_rows(chunk.new_metres)
@@ -64,11 +67,25 @@ def continuations(at: CityModel, feed: VisitFeed, days: int, seed: int) -> Itera
             yield _table(at, chunk.users.gather(users[drawn.user]), drawn, feed.has_dates)
 
 
-def _check(days: int, seed: int, users: int = 1) -> None:
+def _checked(days: int, seed: int, users: int = 1) -> tuple[int, int, int]:
+    """As Python's own integers, since NumPy's small ones overflow."""
     are_whole = all(isinstance(number, Integral) for number in (days, seed, users))
     if not (are_whole and 1 <= days <= MAX_DAYS and seed >= 0 and users >= 1):
         raise UserError(f"Give whole numbers: --days from 1 to {MAX_DAYS}, --users from 1 and --seed from 0.")
+    return int(days), int(seed), int(users)
 
 
 def _table(at: CityModel, users: pl.Series, drawn: Drawn, has_dates: bool) -> pl.DataFrame:
-    return pl.DataFrame({"user": users, **time_columns(drawn.minute, has_dates)}).hstack(at.city.cells[drawn.location])
+    zone = at.city.options.timezone
+    minute = _on_the_clock(drawn.minute, zone) if zone and has_dates else drawn.minute
+    return pl.DataFrame({"user": users, **time_columns(minute, has_dates)}).hstack(at.city.cells[drawn.location])
+
+
+def _on_the_clock(minute: np.ndarray, zone: str) -> np.ndarray:
+    """A time that the clocks skip moves on to when they land."""
+    while True:
+        time = pl.Series(time_columns(minute, True)["time"])
+        is_skipped = time.dt.replace_time_zone(zone, ambiguous="earliest", non_existent="null").is_null().to_numpy()
+        if not is_skipped.any():
+            return minute
+        minute = np.where(is_skipped, (minute // MINUTES_PER_SLOT + 1) * MINUTES_PER_SLOT, minute)

@@ -47,6 +47,8 @@ class VisitFeed:
         venue_columns: Columns | None = None,
         **spelling: Any,
     ) -> None:
+        if not sources:
+            raise UserError("The list of visit tables is empty.")
         reading = ReadOptions.checked(**spelling)
         zone = city.options.timezone or reading.timezone
         if reading.timezone not in (None, zone):
@@ -101,7 +103,7 @@ class VisitFeed:
 
     def _as_given(self, users: pl.Series) -> pl.Series:
         (dtype, *others) = self._reader.user_types
-        return users.cast(dtype) if dtype.is_integer() and not others else users
+        return users.cast(dtype) if dtype.is_numeric() and not others else users
 
     def _refuse_another_city(self, chunks: Iterable[pl.DataFrame]) -> None:
         city = self._city
@@ -127,10 +129,13 @@ class VisitFeed:
         self.counts["unknown"] += row.null_count()
         metres, cells = np.zeros((0, 2)), city.cells
         if row.has_nulls():
-            unknown = visits.with_columns(key=keys).filter(row.is_null())
-            new = unknown.group_by("key").agg(pl.col("east", "north").fill_nan(None).mean()).sort("key")
-            row = row.fill_null(positions_in(new["key"], keys) + known)
             own = city.options.own_locations
+            # Each user's own visits place an unknown id, so that no answer depends on who else is in the file.
+            unknown = visits.with_columns(key=keys, owner=user * own).filter(row.is_null())
+            unknown = unknown.with_columns(row=pl.struct("owner", "key").rank("dense") + (known - 1))
+            position = pl.col("east", "north").fill_nan(None).mean()
+            new = unknown.group_by("row").agg(pl.first("key"), position).sort("row")
+            row = row.scatter(row.is_null().arg_true(), unknown["row"])
             metres = new.select("east", "north").to_numpy() if own else city.grid.centres(new["key"].to_numpy())
             names = new["key"] if city.own_ids else pl.repeat(None, len(new), dtype=cells["cell"].dtype, eager=True)
             cells = pl.concat([cells, city.describe(names, metres)])

@@ -1,6 +1,6 @@
 """How far generated trajectories are from held-out real ones, on the usual measures of mobility."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import astuple, replace
 
 import numpy as np
@@ -44,37 +44,45 @@ def compare_with_real(at: CityModel, city: City, seed: int) -> Divergences:
     km, fewest = city.locations.metres / 1000, at.city.options.min_visits
     truth = histograms(real, km, fewest)
 
-    def divergences(draw: Callable[[], Drawn]) -> dict[str, float | None]:
-        found = histograms(draw_enough(draw, fewest, rng), km, fewest)
-        return {name: _divergence(counts, truth[name]) for name, counts in found.items()}
+    def divergences(**generators: Callable[[], Drawn]) -> dict[str, dict[str, float | None]]:
+        samples = equal_samples(generators.values(), fewest, rng)
+        return {
+            generator: {name: _divergence(counts, truth[name]) for name, counts in histograms(one, km, fewest).items()}
+            for generator, one in zip(generators, samples, strict=True)
+        }
 
     def continued() -> Drawn:
         rest = continue_trajectories(at, at.atlas, prompts, until, rng)
         return Drawn.of_steps([(users, *opening), (rest.user, rest.location, rest.minute)])
 
     return {
-        "continued": {
-            "model": divergences(continued),
-            "markov": divergences(lambda: chain.go_on(*opening, until, rng)),
-        },
-        "from nothing": {
-            "model": divergences(lambda: from_nothing(at, reach, _TRAJECTORIES, 0, days, rng)),
-            "markov": divergences(lambda: chain.from_nothing(_TRAJECTORIES, days, rng)),
-        },
+        "continued": divergences(model=continued, markov=lambda: chain.go_on(*opening, until, rng)),
+        "from nothing": divergences(
+            model=lambda: from_nothing(at, reach, _TRAJECTORIES, 0, days, rng),
+            markov=lambda: chain.from_nothing(_TRAJECTORIES, days, rng),
+        ),
     }
 
 
-def draw_enough(draw: Callable[[], Drawn], min_visits: int, rng: np.random.Generator) -> Drawn:
+def equal_samples(generators: Iterable[Callable[[], Drawn]], min_visits: int, rng: np.random.Generator) -> list[Drawn]:
     """A small sample seems further from the truth than it is, and in a sparse city most draws are too short to count.
     So every generator is judged on the same number of those that count."""
+    samples = [_draw_enough(draw, min_visits, rng) for draw in generators]
+    size = min(_TRAJECTORIES, *(len(users) for _, users in samples))
+    return [
+        Drawn(*(column[np.isin(drawn.user, users[:size])] for column in astuple(drawn))) for drawn, users in samples
+    ]
+
+
+def _draw_enough(draw: Callable[[], Drawn], min_visits: int, rng: np.random.Generator) -> tuple[Drawn, np.ndarray]:
+    """With the users that count, shuffled."""
     drawn = draw()
     for done in range(1, _MAX_ROUNDS):
         if np.count_nonzero(np.bincount(drawn.user) >= min_visits) >= _TRAJECTORIES:
             break
         more = draw()
         drawn = Drawn.of_steps([astuple(drawn), (more.user + done * _TRAJECTORIES, more.location, more.minute)])
-    chosen = rng.permutation(np.flatnonzero(np.bincount(drawn.user) >= min_visits))[:_TRAJECTORIES]
-    return Drawn(*(column[np.isin(drawn.user, chosen)] for column in astuple(drawn)))
+    return drawn, rng.permutation(np.flatnonzero(np.bincount(drawn.user) >= min_visits))
 
 
 def histograms(drawn: Drawn, km: np.ndarray, min_visits: int) -> dict[str, np.ndarray]:

@@ -34,9 +34,7 @@ class Trained:
     """`data` takes the place of the cities that the run or the export has."""
 
     def __init__(self, folder: Path, data: str | None = None, device: str | torch.device = "cpu") -> None:
-        self.device, self.data = torch.device(device), data
-        if self.device.type == "cuda" and not torch.cuda.is_available():
-            raise UserError("There is no GPU here. Use the device cpu.")
+        self.device, self.data = _checked_device(device), data
         self._readers: dict[str, Callable[[], KnownCity]] = {}
         if (folder / RECORD_FILE).is_file():
             record = RunRecord.read(folder)
@@ -78,3 +76,11 @@ class Trained:
         atlas = Atlas([city.locations], self.categories, self.model.config, self.device)
         keys = self.model.folded_tower().embed(atlas.features[atlas.candidates(0)])
         return CityModel(self.model, self.history, city, atlas, keys)
+
+
+def _checked_device(name: str | torch.device) -> torch.device:
+    gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
+    choices = ["cpu", *["cuda"] * bool(gpus), *gpus]
+    if str(name) not in choices:
+        raise UserError(f"There is no device {str(name)!r} here. Use {' or '.join(choices)}.")
+    return torch.device(name)

@@ -16,6 +16,8 @@ ORIGIN = int(FIRST_MONDAY.astype("datetime64[us]").astype(int))
 _MAX_DAY = 80_000
 _FEW_ROWS = 1000  # too few to repay sharing them among cores
 
+_SPELLS_A_TIME = r"(?i):|\dT\d|\d{9}|\d ?am"  # a long number is an epoch time
+
 _NO_ZONE = (
     "The times are in UTC, so the local time of day cannot be known. Pass the city's zone, as in "
     "--timezone America/New_York. If they are local times despite their spelling, pass --clock local."
@@ -31,6 +33,7 @@ class Clock:
         self._parser = TimestampParser(options.date_order, lambda: map(_time_column, all_batches()))
         self._offsets: set[int | None] = set()
         self._has_time_of_day = False
+        self._rows, self._spells_a_time = 0, False
 
     def read(self, batch: pl.DataFrame, named_utc: bool) -> pl.DataFrame:
         """`named_utc`: the column's name says that its times are UTC."""
@@ -40,6 +43,9 @@ class Clock:
         times = self._parser.parse(_time_column(batch))
         if not self._has_time_of_day and (times["wall"] % (24 * HOUR) > 0).any():
             self._has_time_of_day = True
+        self._rows += len(batch)
+        if self._rows == 1 and not self._has_time_of_day:
+            self._spells_a_time = values.text(_time_column(batch)).str.contains(_SPELLS_A_TIME).any()
         wall, offset = pl.col("wall"), pl.col("offset")
         if self._written_in == "local":
             times = times.with_columns(offset=pl.lit(None, pl.Int64))
@@ -69,7 +75,8 @@ class Clock:
         # An offset of 0 is local only beside the summer or winter time of the same place.
         if 0 in self._offsets and not self._offsets & {3600, -3600}:
             raise UserError(_NO_ZONE)
-        if not self._has_time_of_day:
+        # One visit may happen at midnight. Several, all at midnight, are dates.
+        if not (self._has_time_of_day or (self._rows == 1 and self._spells_a_time)):
             raise UserError(
                 "The times are dates without a time of day, so a day's visits have no order. "
                 "If the time of day has its own column, pass --columns date=A,time=B."

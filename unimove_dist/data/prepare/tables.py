@@ -104,6 +104,9 @@ def _open_pandas(frame: Any) -> _Opened:
 
 def _from_pandas(column: Any) -> pl.Series:
     """Not `pl.from_pandas`, which needs pyarrow and refuses geometries and columns of mixed types."""
+    if column.dtype.name == "category":
+        codes = pl.Series(column.cat.codes.to_numpy()).replace(-1, None)
+        return _from_pandas(column.cat.categories.to_series()).gather(codes)
     if zone := getattr(column.dtype, "tz", None):
         if str(zone) == "UTC":
             return pl.Series(column.dt.tz_localize(None).to_numpy("datetime64[us]")).dt.replace_time_zone("UTC")
@@ -111,6 +114,9 @@ def _from_pandas(column: Any) -> pl.Series:
         return pl.Series(column.to_numpy("datetime64[us]"))
     elif column.dtype.kind in "iufb" and (values := column.to_numpy()).dtype == column.dtype:
         return pl.Series(values)
+    elif (inferred := column.infer_objects()).dtype.kind in "iu":  # integers that are nullable, or objects
+        numbers = pl.Series(inferred.to_numpy(f"{inferred.dtype.kind}8", na_value=0))
+        return numbers.scatter(inferred.isna().to_numpy().nonzero()[0], None)
     if column.dtype.name == "geometry":
         return pl.Series(column.to_wkb().to_list(), dtype=pl.Binary)
     return pl.Series(column.astype("string").to_numpy(object, na_value=None).tolist(), dtype=pl.String)
