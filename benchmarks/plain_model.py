@@ -24,7 +24,7 @@ class CityTable(NamedTuple):
     popularity: Tensor
 
     @classmethod
-    def of(cls, city: Locations, device: torch.device | str = "cpu") -> "CityTable":
+    def of(cls, city: Locations, device: torch.device | str = "cpu") -> CityTable:
         shares = city.poi_counts / city.poi_counts.sum(axis=1, keepdims=True).clip(min=1e-9)
         columns = (np.hstack([city.poi_counts, shares]), city.coordinates, city.popularity.astype(np.int64))
         return cls(*(torch.tensor(column, device=device) for column in columns))

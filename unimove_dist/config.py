@@ -122,7 +122,7 @@ class Config(Section):
     def settings(self, only_given: bool = False) -> Settings:
         return flatten(self.model_dump(exclude_unset=only_given))
 
-    def updated(self, settings: Settings) -> "Config":
+    def updated(self, settings: Settings) -> Config:
         sections = {name: section.model_dump(exclude_unset=True) for name, section in self}
         if settings.get("train.epochs") is not None and "train.steps" not in settings:
             sections["train"]["steps"] = None

@@ -70,6 +70,7 @@ def test_processes_add_cities_to_one_folder_at_once(visits, tmp_path):
     assert sorted(path.name for path in (tmp_path / "data").iterdir()) == ["a", "b"]
 
 
-def test_importing_the_command_loads_no_heavy_library():
-    code = "import sys, unimove_dist.cli.prepare; print({'numpy', 'polars', 'pydantic', 'torch'} & set(sys.modules))"
-    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+def test_the_commands_help_loads_no_heavy_library():
+    code = "import atexit, sys; from unimove_dist.cli.main import main\n"
+    code += "atexit.register(lambda: print({'numpy', 'polars', 'pydantic', 'torch'} & set(sys.modules))); main()"
+    assert subprocess.check_output([sys.executable, "-c", code, "--help"], text=True).endswith("\nset()\n")

@@ -1,10 +1,11 @@
 import json
 import shutil
+import sys
 
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from tests.support import TINY, read_metrics, read_state, run_command, saved_steps, write_json
+from tests.support import TINY, read_metrics, read_state, run_command, run_program, saved_steps, write_json
 from unimove_dist.cli.main import main
 from unimove_dist.data.simulator import simulate
 from unimove_dist.model.heads import reads_habits
@@ -30,6 +31,14 @@ def test_a_run_learns_and_logs_what_it_promises(trained):
         "expert_load/sim2/layer_1/expert_3",
     }
     assert [event.step for event in events.Scalars("validation_acc@1/sim0")] == [15, 30]
+
+
+@pytest.mark.parametrize("first", ["pass", "import triton"])  # as torch does on a GPU
+def test_nothing_follows_a_runs_last_message(data, tmp_path, first):
+    pytest.importorskip("triton")
+    script = f"{first}; from unimove_dist.cli.main import main; main()"
+    arguments = ["train", "--data", data, "--out", tmp_path, *TINY, "train.steps=1"]
+    assert run_program(sys.executable, "-c", script, *arguments)[1].splitlines()[-1].startswith("Score it with")
 
 
 def test_early_stopping_keeps_the_best_checkpoint_and_evaluate_uses_it(data, tmp_path):

@@ -24,7 +24,7 @@ def test_experts_from_two_ranks_are_joined_and_load_without_deepspeed_or_shards(
         import sys, polars as pl, unimove_dist
         visits = pl.DataFrame({"user": 1, "d": 0, "t": [10, 20, 30], "location": [5, 60, 7]})
         print(unimove_dist.load(sys.argv[1]).predict(visits, "sim1", top_k=9999).write_csv())
-        assert "deepspeed" not in sys.modules"""
+        assert not {"deepspeed", "pandas"} & set(sys.modules)"""
     from_run = run_program(sys.executable, "-c", script, run)[0]
     shutil.rmtree(shards)
     assert run_program(sys.executable, "-c", script, out)[0] == from_run and from_run.count("\n") > 700

@@ -36,7 +36,7 @@ class Baseline(Model):
     @abstractmethod
     def predict(self, inputs: Inputs, dropout: float) -> Output: ...
 
-    def forward(self, inputs: Inputs, feature_dropout: float = 0, recompute: bool = False) -> "BaselineForecast":
+    def forward(self, inputs: Inputs, feature_dropout: float = 0, recompute: bool = False) -> BaselineForecast:
         output = self.predict(inputs, feature_dropout)
         output = replace(output, scores=_with_staying(output.scores, self.staying_bias.float() * _STAYING_PACE, inputs))
         no_experts = inputs.visit.new_zeros(self.config.layers, inputs.num_tokens, 1)

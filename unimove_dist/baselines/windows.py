@@ -21,7 +21,7 @@ class Windows(NamedTuple):
     is_hidden: Tensor  # [T, K] to be guessed; never the last
 
     @classmethod
-    def of(cls, inputs: Inputs, with_cloze: bool) -> "Windows":
+    def of(cls, inputs: Inputs, with_cloze: bool) -> Windows:
         lag = torch.arange(WINDOW - 1, -1, -1, device=inputs.visit.device)
         is_real = lag < inputs.in_view[:, None]
         chance, choice = randomness.uniform(token_keys(inputs, 2), 2).T[..., None]

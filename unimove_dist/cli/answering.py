@@ -4,15 +4,16 @@ import argparse
 import sys
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING
+
+lazy import polars as pl
+lazy import torch
+lazy from tqdm import tqdm
 
 from unimove_dist.cli import arguments
-
-if TYPE_CHECKING:
-    import polars as pl
-
-    from unimove_dist.inference.reading import VisitFeed
-    from unimove_dist.inference.trained import CityModel, Trained
+lazy from unimove_dist.allocator import keep_freed_memory
+lazy from unimove_dist.inference.reading import VisitFeed
+lazy from unimove_dist.inference.trained import CityModel, Trained
+lazy from unimove_dist.inference.writing import check_output, write_tables
 
 _READING = ("columns", "encoding", "timezone", "clock", "date_order", "venues", "venue_columns")
 
@@ -30,15 +31,8 @@ def add_arguments(parser: argparse.ArgumentParser, visits_needed: bool = True) -
     arguments.add_reading(parser, zone_help="only for a city that was prepared without one")
 
 
-def open_model(args: argparse.Namespace) -> tuple["Trained", "CityModel"]:
-    from unimove_dist.allocator import keep_freed_memory
-
+def open_model(args: argparse.Namespace) -> tuple[Trained, CityModel]:
     keep_freed_memory(kernels=48)  # few batches share a shape
-
-    import torch
-
-    from unimove_dist.inference.trained import Trained
-    from unimove_dist.inference.writing import check_output
 
     trained = Trained(args.model, args.data, "cuda" if torch.cuda.is_available() else "cpu")
     at = trained.at(args.city)
@@ -47,18 +41,12 @@ def open_model(args: argparse.Namespace) -> tuple["Trained", "CityModel"]:
     return trained, at
 
 
-def open_visits(args: argparse.Namespace, at: "CityModel", keep_far: bool = False) -> "VisitFeed":
-    from unimove_dist.inference.reading import VisitFeed
-
+def open_visits(args: argparse.Namespace, at: CityModel, keep_far: bool = False) -> VisitFeed:
     given = {name: value for name in _READING if (value := getattr(args, name)) is not None}
     return VisitFeed(args.visits, at.city, args.out.parent, keep_far, **given)
 
 
-def write(tables: Iterable["pl.DataFrame"], out: Path, feed: "VisitFeed | None" = None) -> None:
-    from tqdm import tqdm
-
-    from unimove_dist.inference.writing import write_tables
-
+def write(tables: Iterable[pl.DataFrame], out: Path, feed: VisitFeed | None = None) -> None:
     with tqdm(unit=" rows", unit_scale=True, disable=None, leave=False) as bar:
         write_tables((table for table in tables if bar.update(len(table)) or True), out)
     if feed:

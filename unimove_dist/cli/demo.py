@@ -9,6 +9,8 @@ from pathlib import Path
 
 from unimove_dist.cli import arguments
 from unimove_dist.shipped import SHIPPED
+lazy from unimove_dist.inference.picture import draw_prediction
+lazy from unimove_dist.parallel.launch import deepspeed_command
 
 _SETTINGS = ["parallel.experts=2", "train.steps=200", "train.validate_every=50", "train.validation_trajectories=128"]
 
@@ -19,8 +21,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from unimove_dist.parallel.launch import deepspeed_command
-
     data, run_folder = str(args.out / "data"), str(args.out / "run")
     unimove = [sys.executable, "-m", "unimove_dist"]
     train = [*deepspeed_command(2), str(SHIPPED / "launchers" / "train.py"), "--data", data, "--out", run_folder]
@@ -33,8 +33,6 @@ def run(args: argparse.Namespace) -> None:
         print(f"\n== {title}", flush=True)
         if code := subprocess.call(command, env=os.environ | {"DS_ACCELERATOR": "cpu"}):
             sys.exit(code)
-
-    from unimove_dist.inference.picture import draw_prediction
 
     draw_prediction(args.out / "run", args.out / "data", picture := args.out / "prediction.png")
     tensorboard = shlex.join([str(Path(sys.executable).with_name("tensorboard")), "--logdir", run_folder])

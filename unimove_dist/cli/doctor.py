@@ -4,6 +4,8 @@ import argparse
 from pathlib import Path
 
 from unimove_dist.cli import arguments
+lazy from unimove_dist.parallel.world import join_world
+lazy from unimove_dist.training.doctor import examine
 
 _TIMEOUT_SECONDS = 120
 
@@ -15,11 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from unimove_dist.parallel.world import join_world
-
     with join_world(_TIMEOUT_SECONDS) as world:
-        from unimove_dist.training.doctor import examine
-
         for line in examine(world, args.out):
             world.beat()
             if world.is_main:

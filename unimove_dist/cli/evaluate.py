@@ -6,6 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from unimove_dist.cli import arguments
+lazy from unimove_dist.cli.tables import print_table
+lazy from unimove_dist.config import parse_settings
+lazy from unimove_dist.evaluation.runs import evaluate_run
+lazy from unimove_dist.parallel.world import join_world
+lazy from unimove_dist.runs.record import RunRecord
 
 _FIGURES = ("acc@1", "acc@3", "acc@5", "acc@10", "mrr", "loss", "median_error_km")
 _ROWS = {"returns": "  on returns", "new_places": "  on new places", "counting": "counting"}
@@ -25,14 +30,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from unimove_dist.config import parse_settings
-    from unimove_dist.runs.record import RunRecord
-
     settings = parse_settings(args.settings)
     timeout = RunRecord.read(args.run_folder).config.updated(settings).parallel.timeout
-
-    from unimove_dist.evaluation.runs import evaluate_run
-    from unimove_dist.parallel.world import join_world
 
     with join_world(timeout) as world:
         best = args.checkpoint == "best"
@@ -46,8 +45,6 @@ def run(args: argparse.Namespace) -> None:
 
 
 def print_report(report: dict[str, Any]) -> None:
-    from unimove_dist.cli.tables import print_table
-
     def cells(metrics: dict[str, Any]) -> list[str]:
         figures = (metrics.get(name) for name in _FIGURES)
         return [f"{metrics['targets']:,}", *("" if figure is None else f"{figure:.3f}" for figure in figures)]

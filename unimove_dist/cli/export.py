@@ -4,6 +4,8 @@ import argparse
 from pathlib import Path
 
 from unimove_dist.cli import arguments
+lazy from unimove_dist.inference.export import write_export
+lazy from unimove_dist.inference.trained import Trained
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -15,9 +17,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from unimove_dist.inference.export import write_export
-    from unimove_dist.inference.trained import Trained
-
     trained = Trained(args.run_folder, args.data)
     cities = [trained.read_city(name) for name in trained.cities]
     write_export(args.out, trained.model, trained.categories, trained.history, trained.step, cities)

@@ -3,12 +3,13 @@
 import argparse
 import json
 from datetime import date
-from typing import TYPE_CHECKING
 
 from unimove_dist.cli import answering, arguments
-
-if TYPE_CHECKING:
-    from unimove_dist.inference.realism import Divergences
+lazy from unimove_dist.cli.tables import print_table
+lazy from unimove_dist.data.city import open_cities
+lazy from unimove_dist.errors import UserError
+lazy from unimove_dist.inference import generation, realism
+lazy from unimove_dist.inference.realism import Divergences
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -22,8 +23,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from unimove_dist.errors import UserError
-
     if not (args.out or args.compare):
         raise UserError("Give --out FILE, --compare, or both.")
     if args.visits and (args.users or args.start or not args.out):
@@ -31,9 +30,6 @@ def run(args: argparse.Namespace) -> None:
             "With VISITS, their own users go on from their last visits. Give --out, and no --users or --start."
         )
     trained, at = answering.open_model(args)
-
-    from unimove_dist.data.city import open_cities
-    from unimove_dist.inference import generation, realism
 
     if args.compare and not trained.data:
         raise UserError("An export has no trajectories to compare with. Give the city's shards with --data.")
@@ -47,9 +43,7 @@ def run(args: argparse.Namespace) -> None:
         print(json.dumps(found, indent=2)) if args.json else _print(found)
 
 
-def _print(found: "Divergences") -> None:
-    from unimove_dist.cli.tables import print_table
-
+def _print(found: Divergences) -> None:
     rows = [
         [setting, name, *("" if value is None else f"{value:.4f}" for value in measures.values())]
         for setting, generators in found.items()

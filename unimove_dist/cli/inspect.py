@@ -4,13 +4,14 @@ import argparse
 import json
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from unimove_dist.cli import arguments
-
-if TYPE_CHECKING:
-    from unimove_dist.data.city import City
-    from unimove_dist.data.manifest import Manifest
+lazy from unimove_dist.cli.city_plot import plot_cities
+lazy from unimove_dist.cli.tables import print_table
+lazy from unimove_dist.data.city import City, open_cities
+lazy from unimove_dist.data.manifest import Manifest
+lazy from unimove_dist.data.prepare import ledger
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -23,14 +24,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from unimove_dist.data.city import open_cities
-
     cities = open_cities(args.data, args.city)
     for city in cities:
         city.verify()
     if args.plot:
-        from unimove_dist.cli.city_plot import plot_cities
-
         plot_cities(cities, args.plot)
     if args.json:
         print(json.dumps({"cities": {city.name: summarise(city) for city in cities}}, indent=2))
@@ -39,7 +36,7 @@ def run(args: argparse.Namespace) -> None:
         print("Every file matches its manifest.")
 
 
-def summarise(city: "City") -> dict[str, Any]:
+def summarise(city: City) -> dict[str, Any]:
     manifest = city.manifest
     return {
         "locations": manifest.locations,
@@ -51,9 +48,7 @@ def summarise(city: "City") -> dict[str, Any]:
     }
 
 
-def print_cities(cities: "list[City]") -> None:
-    from unimove_dist.cli.tables import print_table
-
+def print_cities(cities: list[City]) -> None:
     rows = [
         [
             city.name,
@@ -69,9 +64,7 @@ def print_cities(cities: "list[City]") -> None:
             print(f"{city.name}: {note}")
 
 
-def _account(manifest: "Manifest") -> Iterator[str]:
-    from unimove_dist.data.prepare import ledger
-
+def _account(manifest: Manifest) -> Iterator[str]:
     explanations = {
         ledger.MERGED: " (expected: they repeat a place, and count as one stay)",
         ledger.WINDOW_TOO_SHORT: " (expected: they remain as history for their users' trajectories)",
@@ -85,7 +78,7 @@ def _account(manifest: "Manifest") -> Iterator[str]:
         yield f"sparse visits: a longer window keeps more, as in --window-days {4 * manifest.source['window_days']}"
 
 
-def _notes(manifest: "Manifest") -> Iterator[str]:
+def _notes(manifest: Manifest) -> Iterator[str]:
     if pois := manifest.source.get("pois"):
         left_out = {**pois["dropped"], "near no location": pois["near_no_location"]}
         yield f"{pois['counted']:,} POIs" + "".join(f"; {n:,} {reason}" for reason, n in left_out.items() if n)

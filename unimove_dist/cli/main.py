@@ -9,6 +9,8 @@ import os
 import sys
 from collections.abc import Sequence
 
+lazy from unimove_dist.errors import UserError
+
 COMMANDS = (
     "demo",
     "init",
@@ -46,13 +48,11 @@ def main(argv: Sequence[str] | None = None) -> None:
     else:
         args = parser.parse_args(arguments)
 
-    gc.set_threshold(700, 10, 1000)  # full collections would add a fifth to the time of importing torch
-
-    from unimove_dist.errors import UserError
+    gc.set_threshold(2000, 10, 1000)  # full collections would add a fifth to the time of importing torch
 
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a city's name may not fit the terminal's encoding
-    atexit.register(gc.freeze)  # or the exit spends a second collecting torch's own objects
+    atexit.register(_skip_last_collection)
     try:
         args.run(args)
     except BrokenPipeError:  # as under `| head`
@@ -61,3 +61,9 @@ def main(argv: Sequence[str] | None = None) -> None:
         sys.exit(f"unimove: error: {error}")
     except KeyboardInterrupt:
         sys.exit(130)
+
+
+def _skip_last_collection() -> None:
+    """It spends a second on torch's own objects. Triton, though, prints each of its own that is left as a leak."""
+    if not sys.modules.get("triton"):
+        gc.freeze()

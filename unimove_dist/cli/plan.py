@@ -3,7 +3,17 @@
 import argparse
 import json
 
+lazy import torch
+
 from unimove_dist.cli import arguments
+lazy from unimove_dist.cli.tables import print_table
+lazy from unimove_dist.config import load_config, parse_settings
+lazy from unimove_dist.data.city import open_cities
+lazy from unimove_dist.model.cost import Workload, workload_of
+lazy from unimove_dist.parallel import rates
+lazy from unimove_dist.parallel.deepspeed_file import EngineSetup, read_deepspeed_file
+lazy from unimove_dist.parallel.plan import Hardware, plan
+lazy from unimove_dist.parallel.world import has_bf16
 
 _UNITS = {
     "parameters": (1e6, "M"),
@@ -28,17 +38,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    import torch
-
-    from unimove_dist.cli.tables import print_table
-    from unimove_dist.config import load_config, parse_settings
-    from unimove_dist.data.city import open_cities
-    from unimove_dist.model.cost import Workload, workload_of
-    from unimove_dist.parallel import rates
-    from unimove_dist.parallel.deepspeed_file import EngineSetup, read_deepspeed_file
-    from unimove_dist.parallel.plan import Hardware, plan
-    from unimove_dist.parallel.world import has_bf16
-
     file = read_deepspeed_file(args.deepspeed_config)
     config = load_config(args.config).updated(file.merge_into(parse_settings(args.settings), args.ranks))
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")

@@ -3,6 +3,7 @@
 import argparse
 
 from unimove_dist.cli import answering, arguments
+lazy from unimove_dist.inference.answers import next_locations
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -13,7 +14,5 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     _, at = answering.open_model(args)
     feed = answering.open_visits(args, at)
-
-    from unimove_dist.inference.answers import next_locations
 
     answering.write(next_locations(at, feed, args.top_k), args.out, feed)

@@ -5,13 +5,16 @@ import re
 from pathlib import Path
 
 from unimove_dist.cli import arguments, inspect
+lazy from unimove_dist.allocator import keep_freed_memory
+lazy from unimove_dist.data.city import open_cities
+lazy from unimove_dist.data.prepare.pipeline import prepare
+lazy from unimove_dist.data.release import prepare_release
+lazy from unimove_dist.errors import UserError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     # Only the options that were given reach `prepare`, which owns the defaults.
     parser.argument_default = argparse.SUPPRESS
-    # Lets `--bbox -74.3,40.5,-73.7,40.9` pass as a value; argparse does so itself from Python 3.14.
-    parser._negative_number_matcher = re.compile(r"-\.?\d")
     parser.add_argument("visits", nargs="*", type=Path, default=[], metavar="VISITS", help="CSV, TSV, .gz or Parquet")
     parser.add_argument("--city", metavar="NAME")
     arguments.add_shard_output(parser)
@@ -51,23 +54,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from unimove_dist.allocator import keep_freed_memory
-
     keep_freed_memory(across_threads=True)  # before Polars starts its threads
-
-    from unimove_dist.data.city import open_cities
-    from unimove_dist.errors import UserError
 
     options = {name: value for name, value in vars(args).items() if name not in ("run", "visits", "out")}
     if options.pop("format", None):
-        from unimove_dist.data.release import prepare_release
-
         if len(args.visits) != 1 or options.keys() - {"cell_size", "overwrite"}:
             raise UserError("--format unimove takes one folder, and only --out, --cell-size and --overwrite.")
         cities = open_cities(str(args.out), prepare_release(args.visits[0], args.out, **options))
     elif "city" in options:
-        from unimove_dist.data.prepare.pipeline import prepare
-
         cities = [prepare(args.visits, out=args.out, **options)]
     else:
         raise UserError("Name the city with --city NAME, or pass --format unimove for the UniMove release format.")

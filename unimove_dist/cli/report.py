@@ -4,6 +4,13 @@ import argparse
 from pathlib import Path
 
 from unimove_dist.cli import arguments
+lazy from unimove_dist.cli.tables import print_table
+lazy from unimove_dist.parallel.world import join_world
+lazy from unimove_dist.runs.record import RunRecord
+lazy from unimove_dist.studies.page import REPORT_FILE
+lazy from unimove_dist.studies.plan import PLAN_FILE
+lazy from unimove_dist.studies.report import RESULTS_FILE, report_run, report_study
+lazy from unimove_dist.studies.results import Results
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -12,25 +19,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from unimove_dist.studies.plan import PLAN_FILE
-
     if (args.folder / PLAN_FILE).exists():
         return write_and_print(args.folder)
-
-    from unimove_dist.parallel.world import join_world
-    from unimove_dist.runs.record import RunRecord
-    from unimove_dist.studies.report import report_run
 
     with join_world(RunRecord.read(args.folder).config.parallel.timeout) as world:
         print(f"Wrote {report_run(args.folder, world, args.data)}.")
 
 
 def write_and_print(study: Path) -> None:
-    from unimove_dist.cli.tables import print_table
-    from unimove_dist.studies.page import REPORT_FILE
-    from unimove_dist.studies.report import RESULTS_FILE, report_study
-    from unimove_dist.studies.results import Results
-
     for part in report_study(Results(study)):
         if part.table or part.notes:
             print(part.title, *part.notes, sep="\n")

@@ -3,6 +3,7 @@
 import argparse
 
 from unimove_dist.cli import answering
+lazy from unimove_dist.inference.answers import surprises
 
 add_arguments = answering.add_arguments
 
@@ -10,7 +11,4 @@ add_arguments = answering.add_arguments
 def run(args: argparse.Namespace) -> None:
     _, at = answering.open_model(args)
     feed = answering.open_visits(args, at, keep_far=True)
-
-    from unimove_dist.inference.answers import surprises
-
     answering.write(surprises(at, feed), args.out, feed)

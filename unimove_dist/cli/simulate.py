@@ -3,6 +3,8 @@
 import argparse
 
 from unimove_dist.cli import arguments, inspect
+lazy from unimove_dist.data.city import open_cities
+lazy from unimove_dist.data.simulator import simulate
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -14,8 +16,5 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from unimove_dist.data.city import open_cities
-    from unimove_dist.data.simulator import simulate
-
     names = simulate(args.out, args.cities, args.users, args.days, args.seed, args.overwrite)
     inspect.print_cities(open_cities(str(args.out), names))

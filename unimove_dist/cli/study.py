@@ -4,14 +4,17 @@ import argparse
 import shlex
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from unimove_dist.cli import arguments, report
 from unimove_dist.shipped import STUDIES
 from unimove_dist.training.preemption import StopRequest
-
-if TYPE_CHECKING:
-    from unimove_dist.studies.plan import Plan
+lazy from unimove_dist.cli.tables import print_table
+lazy from unimove_dist.config import parse_settings
+lazy from unimove_dist.errors import UserError
+lazy from unimove_dist.studies.expansion import expand
+lazy from unimove_dist.studies.local import run_here
+lazy from unimove_dist.studies.plan import Plan, status_of
+lazy from unimove_dist.studies.slurm import submit
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -29,12 +32,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from unimove_dist.config import parse_settings
-    from unimove_dist.errors import UserError
-    from unimove_dist.studies.expansion import expand
-    from unimove_dist.studies.local import run_here
-    from unimove_dist.studies.slurm import submit
-
     if args.sbatch and not args.slurm:
         raise UserError("--sbatch needs --slurm.")
     out = args.out or arguments.default_out(args.study, args.data)
@@ -57,10 +54,7 @@ def run(args: argparse.Namespace) -> None:
         sys.exit(f"unimove: error: {len(left)} run(s) failed, as listed above. The same command tries them again.")
 
 
-def _list_runs(plan: "Plan", out: Path) -> None:
-    from unimove_dist.cli.tables import print_table
-    from unimove_dist.studies.plan import status_of
-
+def _list_runs(plan: Plan, out: Path) -> None:
     points = {point.run: point for point in plan.points}
     rows = []
     for name, point in points.items():

@@ -5,6 +5,7 @@ import os
 from pathlib import Path
 
 from unimove_dist.training.preemption import StopRequest
+lazy from unimove_dist.studies.task import run_task
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -14,8 +15,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     stop = StopRequest()
     stop.listen()
-
-    from unimove_dist.studies.task import run_task
 
     index = int(os.environ.get("SLURM_ARRAY_TASK_ID", 0)) if len(args.runs) > 1 else 0
     if not run_task(args.runs[index], stop):

@@ -5,6 +5,11 @@ from pathlib import Path
 
 from unimove_dist.cli import arguments
 from unimove_dist.training.preemption import StopRequest
+lazy from unimove_dist.config import load_config, parse_settings
+lazy from unimove_dist.parallel.deepspeed_file import read_deepspeed_file
+lazy from unimove_dist.parallel.world import join_world
+lazy from unimove_dist.training.job import plan_job
+lazy from unimove_dist.training.session import run_job
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -21,24 +26,14 @@ def run(args: argparse.Namespace) -> None:
     stop = StopRequest()
     stop.listen()
 
-    from unimove_dist.config import load_config, parse_settings
-    from unimove_dist.parallel.deepspeed_file import read_deepspeed_file
-
     base, settings = load_config(args.config), parse_settings(args.settings)
     file = read_deepspeed_file(args.deepspeed_config)
     # Before the slow imports, so that a mistyped key is reported at once.
     timeout = base.updated(settings).parallel.timeout
     out = args.out or arguments.default_out(args.config, args.data or "simulated")
 
-    from unimove_dist.parallel.world import join_world
-
     with join_world(timeout) as world:
-        from unimove_dist.training.job import plan_job
-
         job = plan_job(out, base, settings, file, world, args.data, args.init_from)
-
-        from unimove_dist.training.session import run_job
-
         is_finished = run_job(job, world, stop)
     if not is_finished:
         stop.exit_saved()

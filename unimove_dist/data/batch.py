@@ -33,14 +33,14 @@ class Batch:
     def __len__(self) -> int:
         return len(self.city)
 
-    def with_counted_of(self, other: "Batch", trajectories: np.ndarray) -> "Batch":
+    def with_counted_of(self, other: Batch, trajectories: np.ndarray) -> Batch:
         """For a batch that continues these trajectories of `other`."""
         num_counted = other.num_counted[trajectories]
         counted = other.counted[ranges(offsets_of(other.num_counted)[trajectories], num_counted)]
         return replace(self, num_counted=num_counted, counted=counted)
 
     @classmethod
-    def join(cls, parts: Sequence["Batch"]) -> "Batch":
+    def join(cls, parts: Sequence[Batch]) -> Batch:
         if len(parts) == 1:
             return parts[0]
         if not parts:

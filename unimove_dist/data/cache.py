@@ -20,7 +20,7 @@ class BlockCache:
         self._folder = Path(os.environ.get("UNIMOVE_CACHE_DIR") or home) / "unimove-blocks"
         try:
             self._limit = int(float(os.environ.get("UNIMOVE_CACHE_GB", _DEFAULT_GB)) * 1e9)
-        except (ValueError, OverflowError):
+        except ValueError, OverflowError:
             raise UserError("UNIMOVE_CACHE_GB must be a number of gigabytes, or 0 for no cache.") from None
         self._room = 0  # what may be added before the next sweep
 

@@ -69,7 +69,7 @@ class City:
         try:
             fields = json.loads(text)
             version = fields["format"]
-        except (ValueError, KeyError, TypeError):
+        except ValueError, KeyError, TypeError:
             raise self._damaged(MANIFEST_FILE, "is not a manifest") from None
         if version != SHARD_FORMAT:
             raise UserError(

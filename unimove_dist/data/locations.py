@@ -33,7 +33,7 @@ class Locations:
     def rows(self, chosen: slice) -> dict[str, Any]:
         return {name: value[chosen] for name, value in vars(self).items() if isinstance(value, np.ndarray)}
 
-    def unvisited(self, metres: np.ndarray) -> "Locations":
+    def unvisited(self, metres: np.ndarray) -> Locations:
         """Further locations of this city, with the rows that `prepare` gives those that only held-out users visit."""
         count, known = len(metres), self.num_candidates
         return Locations(
@@ -51,7 +51,7 @@ class Locations:
         return safetensors.numpy.save({name: np.ascontiguousarray(value) for name, value in arrays.items()})
 
     @classmethod
-    def from_bytes(cls, data: bytes, categories: tuple[str, ...], num_candidates: int) -> "Locations":
+    def from_bytes(cls, data: bytes, categories: tuple[str, ...], num_candidates: int) -> Locations:
         return cls(**safetensors.numpy.load(data), categories=categories, num_candidates=num_candidates)
 
 

@@ -24,8 +24,7 @@ from unimove_dist.data.writer import CityWriter
 from unimove_dist.errors import UserError
 
 _VISIT = r"\d{1,9}\s*,\s*\d{1,9}\s*,\s*\d{1,9}"
-# An atomic group, since in Python 3.11.2 (Debian 12's) `*+` keeps what its last, failed repeat had read.
-_LINE = re.compile(rf"(?P<user>\S[^;]{{0,999}}?)\s+(?P<visits>(?>{_VISIT}(?:\s*;\s*{_VISIT})*))[\s;]*", re.ASCII)
+_LINE = re.compile(rf"(?P<user>\S[^;]{{0,999}}?)\s+(?P<visits>{_VISIT}(?:\s*;\s*{_VISIT})*+)[\s;]*", re.ASCII)
 _MAX_LINE = 64 * MAX_TRAJECTORY_VISITS
 _USERS_PER_CHUNK = 20_000
 

@@ -34,7 +34,7 @@ class SimulatedCity:
     jump_exponent: float
 
     @classmethod
-    def draw(cls, rng: np.random.Generator, side: int) -> "SimulatedCity":
+    def draw(cls, rng: np.random.Generator, side: int) -> SimulatedCity:
         cells = _cell_positions(side)
         centres = rng.uniform(0.2 * side, 0.8 * side, (rng.integers(2, 6), 2))
         distance = np.linalg.norm(cells[:, None] - centres, axis=-1)

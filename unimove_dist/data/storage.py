@@ -3,7 +3,6 @@
 import posixpath
 from collections.abc import Callable
 from functools import partial
-from typing import TypeVar
 
 import fsspec
 import tenacity
@@ -11,8 +10,6 @@ import tenacity
 from unimove_dist.data.cache import BlockCache
 from unimove_dist.data.manifest import MANIFEST_FILE, sha256
 from unimove_dist.errors import UserError
-
-Result = TypeVar("Result")
 
 # A mistyped address should fail soon, and a run that is under way should outlast a short outage.
 LISTING_SECONDS, READING_SECONDS = 3, 120
@@ -36,7 +33,7 @@ class Storage:
     def cities(self) -> list[str]:
         try:
             folders = [name for name, size in self._list("").items() if size is None and not name.startswith(".")]
-        except (FileNotFoundError, NotADirectoryError):
+        except FileNotFoundError, NotADirectoryError:
             return []
         # By listing: fsspec's `isfile` would take a failed request for a missing file, and lose the city.
         return sorted(name for name in folders if MANIFEST_FILE in self._names(name))
@@ -76,7 +73,7 @@ class Storage:
             name: entry["size"] if entry["type"] == "file" else None for name, entry in zip(names, details, strict=True)
         }
 
-    def _request(self, action: Callable[[str], Result], path: str, patience: float = LISTING_SECONDS) -> Result:
+    def _request[Result](self, action: Callable[[str], Result], path: str, patience: float = LISTING_SECONDS) -> Result:
         location = posixpath.join(self._path, path)
         if not self._is_remote:
             return action(location)

@@ -54,7 +54,7 @@ class Timelines:
         user, location = distinct_pairs(owners(np.diff(self.user_offsets))[counted], self.location[counted])
         return offsets_of(np.bincount(user, minlength=self.num_users)), location
 
-    def take_users(self, users: np.ndarray) -> "Timelines":
+    def take_users(self, users: np.ndarray) -> Timelines:
         """These users, in this order."""
         starts = self.user_offsets[users]
         lengths = self.user_offsets[users + 1] - starts

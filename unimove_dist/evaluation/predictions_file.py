@@ -3,18 +3,15 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
+lazy import polars as pl
 
 from unimove_dist.errors import UserError
 from unimove_dist.evaluation.ranking import Outcomes
 from unimove_dist.model.inputs import Inputs
 from unimove_dist.parallel.scratch import shared_scratch
 from unimove_dist.parallel.world import World
-
-if TYPE_CHECKING:
-    import polars as pl
 
 _ROWS_PER_PART = 200_000
 
@@ -28,8 +25,6 @@ class PredictionsFile:
         self._num_parts = 0
 
     def add(self, city: str, inputs: Inputs, outcomes: Outcomes) -> None:
-        import polars as pl
-
         top = np.pad(outcomes.top, ((0, 0), (0, self.top_k - outcomes.top.shape[1])), constant_values=-1)
         frame = pl.DataFrame(
             {
@@ -51,8 +46,6 @@ class PredictionsFile:
         self._frames.append(frame.with_columns(*blanks, pl.col("loss").fill_nan(None)))
 
     def flush(self) -> None:
-        import polars as pl
-
         if self._frames:
             # Sorted, these names give the stored order: by city, then by rank.
             city = self._frames[0]["city"][0]
@@ -66,8 +59,6 @@ class PredictionsFile:
 @contextmanager
 def open_predictions(path: Path, top_k: int, world: World) -> Iterator[PredictionsFile]:
     """The file appears whole when the block ends well, and not otherwise."""
-    import polars as pl
-
     if path.suffix.lower() not in (".csv", ".parquet"):
         raise UserError(f"--predictions {path} must end in .csv or .parquet.")
     with shared_scratch(world, path.parent) as scratch:

@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from functools import cache
 from numbers import Integral
-from typing import TypeVar
 
 import numpy as np
 import polars as pl
@@ -20,8 +19,6 @@ from unimove_dist.inference.sequences import batches, open_ended
 from unimove_dist.inference.trained import CityModel
 from unimove_dist.model.inputs import Inputs
 from unimove_dist.model.prediction import Prediction
-
-Result = TypeVar("Result")
 
 MAX_TOP_K = 10_000
 _ROWS_PER_TABLE = 1_000_000
@@ -90,7 +87,7 @@ def popularity(at: CityModel) -> np.ndarray:
     return visitors / visitors.sum() if visitors.any() else np.full(len(visitors), 1 / len(visitors))
 
 
-def _for_each_batch(
+def _for_each_batch[Result](
     answer: Callable[[Chunk, Prediction], Result], at: CityModel, chunk: Chunk, only_next: bool
 ) -> Iterator[Result]:
     """Cores do better on a batch each than on sharing every small step of one."""

@@ -41,7 +41,7 @@ class Export(Record):
     files: dict[FileName, StoredFile]
 
     @classmethod
-    def read(cls, folder: Path) -> "Export":
+    def read(cls, folder: Path) -> Export:
         return read_record(cls, folder / EXPORT_FILE, EXPORT_FORMAT)
 
     def load_model(self, folder: Path) -> UniMove:

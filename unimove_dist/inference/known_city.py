@@ -36,7 +36,7 @@ class KnownCity:
     read_moves: Callable[[], MoveCounts]  # only generation needs them
 
     @classmethod
-    def of(cls, city: City) -> "KnownCity":
+    def of(cls, city: City) -> KnownCity:
         ids = json.loads(city.read_file(LOCATION_IDS_FILE)) if LOCATION_IDS_FILE in city.manifest.files else None
         source = {key: value for key, value in city.manifest.source.items() if key in _SHARED}
         if _has_repeats(city):  # as with a target column, which the manifest does not record

@@ -23,11 +23,11 @@ class MoveCounts:
     gaps: np.ndarray  # [SLOTS_PER_DAY, NUM_GAPS] by the half-hour of leaving, and the half-hours to the next visit
 
     @classmethod
-    def none(cls) -> "MoveCounts":
+    def none(cls) -> MoveCounts:
         return cls(np.zeros(JUMP_BANDS, np.int64), np.zeros((SLOTS_PER_DAY, NUM_GAPS), np.int64))
 
     @classmethod
-    def of(cls, city: City) -> "MoveCounts":
+    def of(cls, city: City) -> MoveCounts:
         counts, km = cls.none(), torch.tensor(city.locations.metres.T / 1000)
         for block in map(city.read_block, city.manifest.splits["train"][:SAMPLED_BLOCKS]):
             # Jumps are those within trajectories, as the model is trained on. Sparse data has longer ones between them.
@@ -45,7 +45,7 @@ class MoveCounts:
         return safetensors.numpy.save(vars(self))
 
     @classmethod
-    def from_bytes(cls, data: bytes) -> "MoveCounts":
+    def from_bytes(cls, data: bytes) -> MoveCounts:
         return cls(**safetensors.numpy.load(data))
 
 

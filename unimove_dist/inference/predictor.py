@@ -6,10 +6,11 @@ import warnings
 from collections.abc import Iterable
 from datetime import date
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypedDict, Unpack, overload
+from typing import Any, Literal, NamedTuple, TypedDict, Unpack, overload
 
 import numpy as np
 import polars as pl
+lazy import pandas as pd
 
 from unimove_dist.data.prepare.options import Columns
 from unimove_dist.inference import answers, generation
@@ -17,10 +18,8 @@ from unimove_dist.inference.reading import VisitFeed
 from unimove_dist.inference.trained import Trained
 from unimove_dist.inference.writing import at_least_one
 
-if TYPE_CHECKING:
-    import pandas as pd
-
-Table = pl.DataFrame | pl.LazyFrame | str | os.PathLike[str] | list[Any]  # a list holds several
+type Table = pl.DataFrame | pl.LazyFrame | str | os.PathLike[str] | list[Any]  # a list holds several
+type AnyTable = Table | pd.DataFrame  # pandas is optional, and an alias does not import it
 
 
 class Reading(TypedDict, total=False):
@@ -31,7 +30,7 @@ class Reading(TypedDict, total=False):
     timezone: str
     clock: Literal["local", "utc"]
     date_order: Literal["dmy", "mdy", "ymd"]
-    venues: "Table | pd.DataFrame"
+    venues: AnyTable
     venue_columns: Columns
 
 
@@ -59,8 +58,8 @@ class Predictor:
     ) -> pl.DataFrame: ...
     @overload
     def predict(
-        self, visits: "pd.DataFrame", city: str | None = ..., top_k: int = ..., **how: Unpack[Reading]
-    ) -> "pd.DataFrame": ...
+        self, visits: pd.DataFrame, city: str | None = ..., top_k: int = ..., **how: Unpack[Reading]
+    ) -> pd.DataFrame: ...
     def predict(self, visits: Any, city: str | None = None, top_k: int = 5, **how: Unpack[Reading]) -> Any:
         """Each user's `top_k` most likely next locations."""
         feed = self._feed(visits, city, how)
@@ -69,7 +68,7 @@ class Predictor:
     @overload
     def score(self, visits: Table, city: str | None = ..., **how: Unpack[Reading]) -> pl.DataFrame: ...
     @overload
-    def score(self, visits: "pd.DataFrame", city: str | None = ..., **how: Unpack[Reading]) -> "pd.DataFrame": ...
+    def score(self, visits: pd.DataFrame, city: str | None = ..., **how: Unpack[Reading]) -> pd.DataFrame: ...
     def score(self, visits: Any, city: str | None = None, **how: Unpack[Reading]) -> Any:
         """Each visit's surprise in nats, given the user's earlier ones."""
         feed = self._feed(visits, city, how, keep_far=True)
@@ -81,8 +80,8 @@ class Predictor:
     ) -> pl.DataFrame: ...
     @overload
     def extend(
-        self, visits: "pd.DataFrame", city: str | None = ..., days: int = ..., seed: int = ..., **how: Unpack[Reading]
-    ) -> "pd.DataFrame": ...
+        self, visits: pd.DataFrame, city: str | None = ..., days: int = ..., seed: int = ..., **how: Unpack[Reading]
+    ) -> pd.DataFrame: ...
     def extend(self, visits: Any, city: str | None = None, days: int = 3, seed: int = 0, **how: Unpack[Reading]) -> Any:
         """Drawn visits for the `days` after each user's last."""
         feed = self._feed(visits, city, how)
@@ -99,9 +98,7 @@ class Predictor:
         at = self._trained.at(city)
         return Embeddings(at.city.cells.head(len(at.keys)), at.keys.cpu().numpy().copy())
 
-    def trajectory_embeddings(
-        self, visits: "Table | pd.DataFrame", city: str | None = None, **how: Unpack[Reading]
-    ) -> Embeddings:
+    def trajectory_embeddings(self, visits: AnyTable, city: str | None = None, **how: Unpack[Reading]) -> Embeddings:
         """The trajectory tower's state after each user's last visit."""
         feed = self._feed(visits, city, how)
         table = _collect(answers.trajectory_states(self._trained.at(city), feed), feed)
@@ -130,6 +127,4 @@ def _like(visits: Any, table: pl.DataFrame) -> Any:
     """Not `to_pandas`, which needs pyarrow."""
     if not hasattr(visits, "iloc"):
         return table
-    import pandas as pd
-
     return pd.DataFrame({column.name: column.to_numpy(writable=True) for column in table})

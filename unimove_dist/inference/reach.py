@@ -32,7 +32,7 @@ class Reach:
         self._steered = torch.zeros_like(self._forecasts)
 
     @classmethod
-    def of_users(cls, prompts: Batch, atlas: Atlas) -> "Reach":
+    def of_users(cls, prompts: Batch, atlas: Atlas) -> Reach:
         sizes = prompts.history + prompts.length
         visit = ranges(offsets_of(sizes)[:-1], sizes - 2)
         origin, destination, user = (

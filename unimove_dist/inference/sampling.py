@@ -37,7 +37,7 @@ class Drawn:
     minute: np.ndarray
 
     @classmethod
-    def of_steps(cls, steps: list[tuple[np.ndarray, np.ndarray, np.ndarray]]) -> "Drawn":
+    def of_steps(cls, steps: list[tuple[np.ndarray, np.ndarray, np.ndarray]]) -> Drawn:
         user, location, minute = (np.concatenate(column) for column in zip(*steps, strict=True))
         order = np.argsort(user, kind="stable")
         return cls(user[order], location[order], minute[order])

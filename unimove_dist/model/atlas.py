@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 from torch import Tensor
+lazy from scipy.spatial import KDTree
 
 from unimove_dist.config import ModelConfig
 from unimove_dist.data.locations import NUM_POPULARITY_BINS, Locations
@@ -25,7 +26,7 @@ class Atlas:
         self.num_candidates = np.array([city.num_candidates for city in cities])
         self._join([self._columns(city, index) for index, city in enumerate(cities)])
 
-    def with_new_rows(self, metres: np.ndarray) -> "Atlas":
+    def with_new_rows(self, metres: np.ndarray) -> Atlas:
         """A copy whose last city has further locations, which are no candidates."""
         if len(metres) == 0:
             return self
@@ -84,8 +85,6 @@ def _features(city: Locations, categories: Sequence[str], config: ModelConfig) -
 
 class _Neighbours:
     def __init__(self, city: Locations) -> None:
-        from scipy.spatial import KDTree
-
         self._candidates = np.flatnonzero(~np.isnan(city.metres[: city.num_candidates, 0]))
         self._tree = KDTree(city.metres[self._candidates])
 

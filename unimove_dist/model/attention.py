@@ -7,6 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
+from torch.nn.attention import SDPBackend, sdpa_kernel
+lazy from torch.nn.attention.varlen import varlen_attn
 
 from unimove_dist.data.ragged import offsets_of, owners, ranges
 from unimove_dist.model.kernels import has_fused_kernels
@@ -93,11 +95,10 @@ class Attention(nn.Module):
 
 
 def _attend_fused(qkv: Tensor, packing: Packing) -> Tensor:
-    from torch.nn.attention.varlen import varlen_attn
-
     query, key, value = qkv.unbind(1)
     offsets, longest = packing.offsets, packing.longest
-    return varlen_attn(query, key, value, offsets, offsets, longest, longest, window_size=(-1, 0))  # type: ignore[return-value]
+    with sdpa_kernel(SDPBackend.FLASH_ATTENTION):  # not cuDNN, which plans anew for each shape of batch
+        return varlen_attn(query, key, value, offsets, offsets, longest, longest, window_size=(-1, 0))  # type: ignore[return-value]
 
 
 def _attend_in_buckets(qkv: Tensor, packing: Packing) -> Tensor:

@@ -4,12 +4,10 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache, wraps
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import torch
 from torch import Tensor
-
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 _is_on = False  # for all threads, since a GPU's backward pass has its own
 
@@ -25,7 +23,7 @@ def compiled_steps(is_on: bool) -> Iterator[None]:
         _is_on = was_on
 
 
-def compilable(function: Function) -> Function:
+def compilable[Function: Callable[..., Any]](function: Function) -> Function:
     """For a chain of elementwise steps. It takes tensors and never a module, so one graph serves every layer."""
 
     @wraps(function)

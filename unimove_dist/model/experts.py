@@ -34,7 +34,8 @@ class Experts(nn.Module):
         if has_fused_kernels(rows):
             return run_grouped(rows, counts, *weights)
         if not torch.is_grad_enabled():
-            return torch.cat([*chain.from_iterable(map(_run_expert, rows.split(counts.tolist()), *weights))])
+            results = map(_run_expert, rows.split(counts.tolist()), *weights, strict=True)
+            return torch.cat([*chain.from_iterable(results)])
         return _ExpertLoop.apply(rows, counts.tolist(), *weights)
 
 

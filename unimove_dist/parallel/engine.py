@@ -6,7 +6,7 @@ import os
 import warnings
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import deepspeed
 import torch
@@ -25,8 +25,6 @@ from unimove_dist.parallel.deepspeed_file import EngineSetup
 from unimove_dist.parallel.exchange import AllToAllExchange, expert_group_name
 from unimove_dist.parallel.lean_step import LeanStep
 from unimove_dist.parallel.zero_state import ZeroState
-
-Result = TypeVar("Result")
 
 
 class Engine:
@@ -53,7 +51,7 @@ class Engine:
         elif setup.stage < 3:
             self._engine.optimizer.step = LeanStep(self._engine.optimizer)
 
-    def call(self, function: Callable[[Model], Result]) -> Result:
+    def call[Result](self, function: Callable[[Model], Result]) -> Result:
         """Run `function` on the model, in the engine's precision."""
         return self._engine(function)
 
@@ -103,7 +101,7 @@ class _Caller(nn.Module):
         super().__init__()
         self.model = model
 
-    def forward(self, function: Callable[[Model], Result]) -> Result:
+    def forward[Result](self, function: Callable[[Model], Result]) -> Result:
         return function(self.model)
 
 

@@ -28,7 +28,7 @@ class World:
         self.rank, self.size, self.device, self.timeout = placement.rank, placement.size, device, timeout
 
     @classmethod
-    def alone(cls, device: torch.device) -> "World":
+    def alone(cls, device: torch.device) -> World:
         """For library code: no process group, and no watchdog to end its caller's process."""
         return cls(Placement(), device, math.inf)
 
@@ -138,6 +138,7 @@ def _claim_device(placement: Placement) -> torch.device:
         torch.cuda.set_device(device)
         return device
     os.environ["DS_ACCELERATOR"] = "cpu"
+    sys.modules.setdefault("triton", None)  # type: ignore[arg-type]  # as if absent: it only slows the start and exit
     keep_freed_memory()
     return torch.device("cpu")
 

@@ -6,13 +6,11 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
 from unimove_dist.errors import UserError, describe_invalid
-
-Stored = TypeVar("Stored", bound=BaseModel)
 
 
 class DamagedError(UserError):
@@ -50,7 +48,7 @@ def new_folder(path: Path) -> Iterator[Path]:
     sync(path.parent)
 
 
-def read_record(kind: type[Stored], path: Path, version: int) -> Stored:
+def read_record[Stored: BaseModel](kind: type[Stored], path: Path, version: int) -> Stored:
     try:
         return kind.model_validate(read_versioned(path, version))
     except ValidationError as error:
@@ -61,7 +59,7 @@ def read_versioned(path: Path, version: int) -> dict[str, Any]:
     try:
         fields = json.loads(path.read_bytes())
         found = int(fields["format"])
-    except (FileNotFoundError, ValueError, KeyError, TypeError):
+    except FileNotFoundError, ValueError, KeyError, TypeError:
         raise DamagedError(f"{path} is missing or damaged") from None
     if not 1 <= found <= version:
         raise UserError(f"{path} has format {found}, and this release reads up to {version}. Upgrade unimove_dist.")

@@ -41,7 +41,7 @@ class RunRecord(Record):
     init_from: str | None
 
     @classmethod
-    def read(cls, run: Path) -> "RunRecord":
+    def read(cls, run: Path) -> RunRecord:
         if not (run / RECORD_FILE).is_file():
             raise UserError(f"{run} is not a run: it has no {RECORD_FILE}. Give the --out folder of `unimove train`.")
         return read_record(cls, run / RECORD_FILE, RUN_FORMAT)
@@ -49,7 +49,7 @@ class RunRecord(Record):
     def write(self, run: Path) -> None:
         replace_text(run / RECORD_FILE, self.model_dump_json(indent=1))
 
-    def check_continues(self, earlier: "RunRecord", run: Path) -> None:
+    def check_continues(self, earlier: RunRecord, run: Path) -> None:
         before, now = earlier._pinned(), self._pinned()
         changes = [
             f"{key} was {before.get(key)} and is now {now.get(key)}"

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import torch
 from matplotlib.figure import Figure
+lazy from sklearn.manifold import TSNE
 
 from unimove_dist.model.atlas import Atlas
 from unimove_dist.model.unimove import UniMove
@@ -58,8 +59,6 @@ def gate_probabilities(by_city: Mapping[str, list[list[float]]]) -> Figure:
 @torch.no_grad()
 def location_embeddings(model: UniMove, atlas: Atlas, names: Sequence[str]) -> Figure:
     """t-SNE of an equal sample of each city's locations, before and after the Deep & Cross net. Figure 3."""
-    from sklearn.manifold import TSNE
-
     rng, share = np.random.default_rng(0), max(_EMBEDDED_LOCATIONS // len(names), 1)
     chosen = [rng.permutation(count)[:share] + atlas.offsets[city] for city, count in enumerate(atlas.num_candidates)]
     features, ends = atlas.features[np.concatenate(chosen)], np.cumsum([len(rows) for rows in chosen])

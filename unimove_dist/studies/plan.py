@@ -29,7 +29,7 @@ class Task(Record):
     test_trajectories: int
 
     @classmethod
-    def read(cls, run: Path) -> "Task":
+    def read(cls, run: Path) -> Task:
         return read_record(cls, run / TASK_FILE, STUDY_FORMAT)
 
 
@@ -59,7 +59,7 @@ class Plan(Record):
     points: list[Point]
 
     @classmethod
-    def read(cls, out: Path) -> "Plan":
+    def read(cls, out: Path) -> Plan:
         return read_record(cls, out / PLAN_FILE, STUDY_FORMAT)
 
     def check_folder(self, out: Path) -> None:

@@ -3,14 +3,11 @@
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
-
-Item = TypeVar("Item")
 
 _AHEAD = 2
 
 
-def prefetch(read: Callable[[int], Item], steps: Iterable[int]) -> Generator[Item, None, None]:
+def prefetch[Item](read: Callable[[int], Item], steps: Iterable[int]) -> Generator[Item]:
     """An error in `read` is raised at its own step."""
     with ThreadPoolExecutor(1, "prefetch") as pool:
         pending: deque[Future[Item]] = deque()

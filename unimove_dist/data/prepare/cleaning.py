@@ -12,6 +12,7 @@ from unimove_dist.data.prepare.ledger import DUPLICATE, FAR_OUTSIDE, MERGED, NOT
 from unimove_dist.data.prepare.options import Options
 from unimove_dist.data.prepare.survey import Survey
 from unimove_dist.data.ragged import run_starts
+lazy from unimove_dist.data.prepare.stays import detect_stays
 
 _WHERE = ("lat", "lon", "x", "y", "location")
 
@@ -45,8 +46,6 @@ def place(
     if "target" not in rows:
         rows = keep(_first_of_runs(rows, "user", "instant", *_WHERE), DUPLICATE)
     if options.stays:
-        from unimove_dist.data.prepare.stays import detect_stays  # Numba is slow to import
-
         stays = detect_stays(rows, options.stay_metres, options.stay_minutes, options.stay_gap_minutes)
         rows = keep(stays, NOT_IN_A_STAY)
     if area and "lat" in rows:

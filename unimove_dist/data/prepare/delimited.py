@@ -33,7 +33,7 @@ class DelimitedFile:
     skipped_lines: int
 
     @classmethod
-    def sniff(cls, path: Path, encoding: str, known_names: set[str]) -> "DelimitedFile":
+    def sniff(cls, path: Path, encoding: str, known_names: set[str]) -> DelimitedFile:
         """Find the separator and the header, which may stand under a title or be absent."""
         with _open(path, encoding) as file:
             sample = _read_block(file, MAX_LINE, path).split("\n")

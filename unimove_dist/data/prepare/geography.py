@@ -28,7 +28,7 @@ class Area:
     bbox: tuple[float, float, float, float] | None = None  # replaces the circle
 
     @classmethod
-    def chosen(cls, options: Options) -> "Area | None":
+    def chosen(cls, options: Options) -> Area | None:
         """The area that the options fix, if they do."""
         if options.bbox is None:
             return options.centre and cls(options.centre, options.radius_km or DEFAULT_RADIUS_KM)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
+lazy from scipy.spatial import KDTree
 
 from unimove_dist.data.locations import check_location_count
 from unimove_dist.data.prepare.grid import Grid, with_margin
@@ -29,8 +30,6 @@ class Places:
             return self.rows_of(pl.Series(grid.keys(*grid.metres(pois))))
         if "location" in pois:
             return positions_in(self.ids[: self.num_candidates], pois["location"])
-        from scipy.spatial import KDTree  # slow to import
-
         placed = np.flatnonzero(np.isfinite(self.metres[: self.num_candidates, 0]))
         points = np.stack(grid.metres(pois), axis=1)
         _, nearest = KDTree(self.metres[placed]).query(points, distance_upper_bound=grid.cell_size)

@@ -15,7 +15,7 @@ class Survey:
     venues: pl.DataFrame  # the distinct key, category and venue of training visits
 
     @classmethod
-    def of(cls, rows: pl.DataFrame, own_locations: bool) -> "Survey":
+    def of(cls, rows: pl.DataFrame, own_locations: bool) -> Survey:
         sums: dict[str, pl.Expr] = {"visits": pl.len().cast(pl.Int64)}
         if own_locations:
             # Whole centimetres, so that the order of adding cannot change the result.
@@ -35,7 +35,7 @@ class Survey:
         return cls(places, labelled.select(ids, venue).unique())
 
     @classmethod
-    def empty(cls, own_locations: bool) -> "Survey":
+    def empty(cls, own_locations: bool) -> Survey:
         schema = {"key": pl.Int64, "split": pl.UInt8, "east": pl.Float64, "north": pl.Float64}
         return cls.of(pl.DataFrame(schema=schema), own_locations)
 

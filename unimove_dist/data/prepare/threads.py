@@ -4,12 +4,8 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import chain, islice
-from typing import TypeVar
 
 import polars as pl
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 _MAX_WORKERS = 8  # each holds a chunk in memory
 
@@ -18,7 +14,7 @@ def count_workers() -> int:
     return min(pl.thread_pool_size(), _MAX_WORKERS)
 
 
-def map_ahead(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+def map_ahead[Item, Result](function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
     """Like `map`. `Executor.map` would read all the items first."""
     workers, items = count_workers(), iter(items)
     if len(first := list(islice(items, 2))) < 2:  # a thread would cost more than a small input does
@@ -33,7 +29,7 @@ def map_ahead(function: Callable[[Item], Result], items: Iterable[Item]) -> Iter
         yield from (future.result() for future in running)
 
 
-def _drained(items: list[Item]) -> Iterator[Item]:
+def _drained[Item](items: list[Item]) -> Iterator[Item]:
     """Lets go of each as it is taken."""
     while items:
         yield items.pop(0)
