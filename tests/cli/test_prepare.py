@@ -4,6 +4,7 @@ import sys
 import pytest
 
 from tests.data.prepare.samples import ZONE, checkins
+from tests.support import run_program
 from unimove_dist import prepare
 from unimove_dist.cli.main import main
 from unimove_dist.data.city import open_cities
@@ -74,3 +75,11 @@ def test_the_commands_help_loads_no_heavy_library():
     code = "import atexit, sys; from unimove_dist.cli.main import main\n"
     code += "atexit.register(lambda: print({'numpy', 'polars', 'pydantic', 'torch'} & set(sys.modules))); main()"
     assert subprocess.check_output([sys.executable, "-c", code, "--help"], text=True).endswith("\nset()\n")
+
+
+def test_the_commands_that_write_shards_do_not_import_torch(tmp_path):
+    checkins().write_csv(tmp_path / "visits.csv")
+    code = "import sys; from unimove_dist.cli.main import main; main(); assert 'torch' not in sys.modules"
+    for command in (["simulate", "--users", 20], ["prepare", tmp_path / "visits.csv", "--city", "c"]):
+        run_program(sys.executable, "-c", code, *command, "--out", tmp_path / "data")
+    assert len(open_cities(str(tmp_path / "data"))) == 4

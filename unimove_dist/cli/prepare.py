@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 from unimove_dist.cli import arguments, inspect
+from unimove_dist.cli.light_imports import import_webdataset_without_torch
 lazy from unimove_dist.allocator import keep_freed_memory
 lazy from unimove_dist.data.city import open_cities
 lazy from unimove_dist.data.prepare.pipeline import prepare
@@ -55,6 +56,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     keep_freed_memory(across_threads=True)  # before Polars starts its threads
+    import_webdataset_without_torch()
 
     options = {name: value for name, value in vars(args).items() if name not in ("run", "visits", "out")}
     if options.pop("format", None):

@@ -3,6 +3,7 @@
 import argparse
 
 from unimove_dist.cli import arguments, inspect
+from unimove_dist.cli.light_imports import import_webdataset_without_torch
 lazy from unimove_dist.data.city import open_cities
 lazy from unimove_dist.data.simulator import simulate
 
@@ -16,5 +17,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    import_webdataset_without_torch()
     names = simulate(args.out, args.cities, args.users, args.days, args.seed, args.overwrite)
     inspect.print_cities(open_cities(str(args.out), names))
