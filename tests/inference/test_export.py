@@ -21,9 +21,10 @@ def test_experts_from_two_ranks_are_joined_and_load_without_deepspeed_or_shards(
     assert weights["blocks.0.mixture.experts.up_weight"].shape == (4, 64, 16)
     assert all(np.array_equal(weights[name].ravel(), saved[kind, name]) for kind, name in saved if kind == "weights")
     script = """if True:
-        import sys, polars as pl, unimove_dist
+        import inspect, sys, polars as pl, unimove_dist
         visits = pl.DataFrame({"user": 1, "d": 0, "t": [10, 20, 30], "location": [5, 60, 7]})
         print(unimove_dist.load(sys.argv[1]).predict(visits, "sim1", top_k=9999).write_csv())
+        inspect.getmembers(unimove_dist.inference.predictor)  # as help() does
         assert not {"deepspeed", "pandas"} & set(sys.modules)"""
     from_run = run_program(sys.executable, "-c", script, run)[0]
     shutil.rmtree(shards)

@@ -15,7 +15,7 @@ from scipy.spatial.distance import jensenshannon
 from tests.data.prepare.samples import ZONE
 from tests.model.building import cut, log_probabilities
 from tests.support import run_command
-from unimove_dist import UserError, load
+from unimove_dist import UserError, load, prepare
 from unimove_dist.data.ragged import owners
 from unimove_dist.data.timelines import MINUTES_PER_DAY
 from unimove_dist.inference import sampling
@@ -169,6 +169,14 @@ def test_no_visit_is_drawn_in_the_hour_that_the_clocks_skip(model):
     a_week_later = model.generate("grid", 600, 1, date(2024, 3, 17))["time"]
     assert (a_week_later.dt.hour() == 2).any() and len(times) == len(a_week_later)
     assert not times.dt.replace_time_zone(ZONE, non_existent="null").has_nulls()
+
+
+def test_nor_where_the_zone_comes_with_the_visits(mapped, visits, tmp_path):
+    prepare(visits, city="zoneless", out=tmp_path)
+    rows = pl.DataFrame({"user": range(600), "time": datetime(2024, 3, 9, 23), "lat": 40.72, "lon": -73.98})
+    model = load(mapped / "model", tmp_path)
+    naive, zoned = (model.extend(rows, days=1, **how)["time"] for how in ({}, {"timezone": ZONE}))
+    assert (naive.dt.hour() == 2).any() and not (zoned.dt.hour() == 2).any()
 
 
 def test_small_numpy_integers_count_as_their_values_and_a_start_must_be_a_date(model):

@@ -114,13 +114,13 @@ def test_pandas_in_gives_pandas_out_with_the_ids_as_they_were(model, visits):
     assert answers["cell"].tolist() == model.predict(numbered, "grid", top_k=2)["cell"].to_list()
 
 
-@pytest.mark.parametrize("dtype", ["int32", "Int64", "UInt8", "category", object, float])
+@pytest.mark.parametrize("dtype", ["int32", "Int64", "UInt8", "category", object, float, "Float64"])
 def test_answers_merge_with_a_pandas_frame_whatever_holds_its_ids(model, dtype):
     frame = pd.DataFrame(pl.concat(map(one_visit, [3, 20, 100])).to_dict(as_series=False)).astype({"user": dtype})
     assert frame.merge(model.predict(frame, "grid", top_k=1), on="user")["user"].tolist() == [3, 20, 100]
 
 
-@pytest.mark.parametrize("dtype", ["Int64", "category"])
+@pytest.mark.parametrize("dtype", ["Int64", "category", object])
 def test_a_missing_pandas_id_is_nobodys(model, dtype):
     frame = pd.DataFrame(pl.concat(map(one_visit, range(100))).to_dict(as_series=False))
     frame["user"] = pd.Series([5, None, 2**60 + 1] + [7] * 97, dtype="Int64").astype(dtype)
@@ -157,6 +157,7 @@ def test_an_unknown_location_is_placed_by_each_users_own_visits(model):
 
 @pytest.mark.parametrize("device", ["gpu", "mps", "cuda:99"])
 def test_a_device_that_is_not_here_is_named(mapped, device):
+    assert load(mapped / "model", device="cpu:0").cities
     with pytest.raises(UserError, match=f"no device '{device}' here. Use cpu"):
         load(mapped / "model", device=device)
 

@@ -35,7 +35,7 @@ def new_users(at: CityModel, users: int, days: int, start: date | None, seed: in
     reach = city_reach(at, rng)
     for done in range(0, users, USERS_AT_ONCE):
         drawn = from_nothing(at, reach, min(USERS_AT_ONCE, users - done), first, days, rng)
-        yield _table(at, pl.Series(drawn.user + done), drawn, has_dates)
+        yield _table(at, pl.Series(drawn.user + done), drawn, has_dates, at.city.options.timezone)
 
 
 def city_reach(at: CityModel, rng: np.random.Generator) -> Reach:
@@ -64,7 +64,7 @@ def continuations(at: CityModel, feed: VisitFeed, days: int, seed: int) -> Itera
         for users in np.split(np.arange(len(until)), range(USERS_AT_ONCE, len(until), USERS_AT_ONCE)):
             prompts = block.cut(users, at.history, users * 0, with_counted=True)
             drawn = continue_trajectories(at, atlas, prompts, until[users] + days * MINUTES_PER_DAY, rng)
-            yield _table(at, chunk.users.gather(users[drawn.user]), drawn, feed.has_dates)
+            yield _table(at, chunk.users.gather(users[drawn.user]), drawn, feed.has_dates, feed.zone)
 
 
 def _checked(days: int, seed: int, users: int = 1) -> tuple[int, int, int]:
@@ -75,8 +75,7 @@ def _checked(days: int, seed: int, users: int = 1) -> tuple[int, int, int]:
     return int(days), int(seed), int(users)
 
 
-def _table(at: CityModel, users: pl.Series, drawn: Drawn, has_dates: bool) -> pl.DataFrame:
-    zone = at.city.options.timezone
+def _table(at: CityModel, users: pl.Series, drawn: Drawn, has_dates: bool, zone: str | None) -> pl.DataFrame:
     minute = _on_the_clock(drawn.minute, zone) if zone and has_dates else drawn.minute
     return pl.DataFrame({"user": users, **time_columns(minute, has_dates)}).hstack(at.city.cells[drawn.location])
 

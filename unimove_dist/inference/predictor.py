@@ -6,11 +6,10 @@ import warnings
 from collections.abc import Iterable
 from datetime import date
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, TypedDict, Unpack, overload
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypedDict, Unpack, overload
 
 import numpy as np
 import polars as pl
-lazy import pandas as pd
 
 from unimove_dist.data.prepare.options import Columns
 from unimove_dist.inference import answers, generation
@@ -18,8 +17,11 @@ from unimove_dist.inference.reading import VisitFeed
 from unimove_dist.inference.trained import Trained
 from unimove_dist.inference.writing import at_least_one
 
+if TYPE_CHECKING:  # pandas is optional, and help() would trigger a lazy import
+    import pandas as pd
+
 type Table = pl.DataFrame | pl.LazyFrame | str | os.PathLike[str] | list[Any]  # a list holds several
-type AnyTable = Table | pd.DataFrame  # pandas is optional, and an alias does not import it
+type AnyTable = Table | pd.DataFrame
 
 
 class Reading(TypedDict, total=False):
@@ -127,4 +129,6 @@ def _like(visits: Any, table: pl.DataFrame) -> Any:
     """Not `to_pandas`, which needs pyarrow."""
     if not hasattr(visits, "iloc"):
         return table
+    import pandas as pd
+
     return pd.DataFrame({column.name: column.to_numpy(writable=True) for column in table})

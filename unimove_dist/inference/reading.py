@@ -50,7 +50,7 @@ class VisitFeed:
         if not sources:
             raise UserError("The list of visit tables is empty.")
         reading = ReadOptions.checked(**spelling)
-        zone = city.options.timezone or reading.timezone
+        self.zone = zone = city.options.timezone or reading.timezone
         if reading.timezone not in (None, zone):
             raise UserError(f"{city.name} is in {zone}. Drop --timezone; for times in UTC, pass --clock utc.")
         changes = {**vars(reading), "timezone": zone, "split_shares": _HELD_OUT}

@@ -1,6 +1,7 @@
 """A trained model with the cities that it can answer for, from a run or from an export."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
@@ -79,8 +80,10 @@ class Trained:
 
 
 def _checked_device(name: str | torch.device) -> torch.device:
-    gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
-    choices = ["cpu", *["cuda"] * bool(gpus), *gpus]
-    if str(name) not in choices:
-        raise UserError(f"There is no device {str(name)!r} here. Use {' or '.join(choices)}.")
-    return torch.device(name)
+    gpus = torch.cuda.device_count()
+    with suppress(RuntimeError):  # torch does not know the name
+        device = torch.device(name)
+        if device.type == "cpu" or (device.type == "cuda" and (device.index or 0) < gpus):
+            return device
+    choices = ["cpu", *(f"cuda:{index}" for index in range(gpus))]
+    raise UserError(f"There is no device {str(name)!r} here. Use {' or '.join(choices)}.")

@@ -114,9 +114,9 @@ def _from_pandas(column: Any) -> pl.Series:
         return pl.Series(column.to_numpy("datetime64[us]"))
     elif column.dtype.kind in "iufb" and (values := column.to_numpy()).dtype == column.dtype:
         return pl.Series(values)
-    elif (inferred := column.infer_objects()).dtype.kind in "iu":  # integers that are nullable, or objects
-        numbers = pl.Series(inferred.to_numpy(f"{inferred.dtype.kind}8", na_value=0))
-        return numbers.scatter(inferred.isna().to_numpy().nonzero()[0], None)
+    elif (kind := column.dropna().infer_objects().dtype.kind) in "iuf":  # numbers that are nullable, or objects
+        numbers = pl.Series(column.to_numpy(f"{kind}8", na_value=0))
+        return numbers.scatter(column.isna().to_numpy().nonzero()[0], None)
     if column.dtype.name == "geometry":
         return pl.Series(column.to_wkb().to_list(), dtype=pl.Binary)
     return pl.Series(column.astype("string").to_numpy(object, na_value=None).tolist(), dtype=pl.String)
