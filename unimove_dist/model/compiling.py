@@ -3,42 +3,33 @@
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache, wraps
 from typing import Any, cast
 
 import torch
-from torch import Tensor
 
-_is_on = False  # for all threads, since a GPU's backward pass has its own
+_IS_ON = ContextVar("compiled_steps", default=False)
 
 
 @contextmanager
 def compiled_steps(is_on: bool) -> Iterator[None]:
     """Inside it, each `compilable` function runs compiled."""
-    global _is_on
-    was_on, _is_on = _is_on, is_on
+    token = _IS_ON.set(is_on)
     try:
         yield
     finally:
-        _is_on = was_on
+        _IS_ON.reset(token)
 
 
 def compilable[Function: Callable[..., Any]](function: Function) -> Function:
-    """For a chain of elementwise steps. It takes tensors and never a module, so one graph serves every layer."""
+    """For a chain of elementwise steps without parameters."""
 
     @wraps(function)
     def choose(*arguments: Any) -> Any:
-        return (_compiled(function) if _is_on and not torch.compiler.is_compiling() else function)(*arguments)
+        return (_compiled(function) if _IS_ON.get() else function)(*arguments)
 
     return cast(Function, choose)
-
-
-def fix_widths(*tensors: Tensor) -> None:
-    """Tells the compiler that only the number of rows varies, so that it can use wide loads."""
-    if torch.compiler.is_compiling():
-        for tensor in tensors:
-            for axis in range(1, tensor.dim()):
-                torch._dynamo.mark_static(tensor, axis)
 
 
 @cache

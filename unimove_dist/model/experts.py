@@ -7,7 +7,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from unimove_dist.model.compiling import compilable, fix_widths
 from unimove_dist.model.kernels import chunk_rows, compute_dtype, gelu, gelu_kind, has_fused_kernels
 from unimove_dist.model.products import linear, multiply_into
 
@@ -50,39 +49,17 @@ def run_grouped(rows: Tensor, counts: Tensor, *weights: Tensor) -> Tensor:
         # The kernels need a row. The loop is no way out: it yields gradients in another order than other ranks' do.
         return run_grouped(F.pad(rows, (0, 0, 0, 1)), F.pad(counts[1:], (1, 0), value=1), *weights)[:0]
     ends = counts.cumsum(0, dtype=torch.int32)
-    expert = torch.bucketize(torch.arange(len(rows), dtype=torch.int32, device=rows.device), ends, right=True)
-    membership = (expert[:, None] == torch.arange(len(counts), device=rows.device)).to(rows.dtype)
+    index = torch.arange(len(rows), device=rows.device)[:, None]
+    membership = ((index < ends) & (index >= ends - counts)).to(rows.dtype)
 
-    def grouped(values: Tensor, weight: Tensor, bias: Tensor, then_gelu: bool) -> Tensor:
+    def grouped(values: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+        weight = weight.transpose(1, 2)
         if weight.requires_grad:
             # Some backends leave the gradient of an empty group undefined.
-            weight = weight.view_as(weight)
             weight.register_hook(lambda gradient: torch.where(counts[:, None, None] > 0, gradient, 0))
-        products = F.grouped_mm(values, weight.transpose(1, 2), offs=ends)
-        return _add_biases(products, bias, expert, membership, then_gelu)
+        return torch.addmm(F.grouped_mm(values, weight, offs=ends), membership, bias)
 
-    up, up_bias, down, down_bias = weights
-    return grouped(grouped(rows, up, up_bias, True), down, down_bias, False)
-
-
-@compilable
-def _add_biases(products: Tensor, bias: Tensor, expert: Tensor, membership: Tensor, then_gelu: bool) -> Tensor:
-    fix_widths(products, membership)
-    result = products + _BiasOfRows.apply(bias, expert, membership)
-    return gelu(result) if then_gelu else result
-
-
-class _BiasOfRows(torch.autograd.Function):
-    """`bias[expert]`. Autograd would have all of an expert's rows queue to add their gradients to one."""
-
-    @staticmethod
-    def forward(ctx: Any, bias: Tensor, expert: Tensor, membership: Tensor) -> Tensor:
-        ctx.save_for_backward(membership)
-        return bias.index_select(0, expert)
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        return ctx.saved_tensors[0].T @ gradient, None, None
+    return grouped(gelu(grouped(rows, *weights[:2])), *weights[2:])
 
 
 class _ExpertLoop(torch.autograd.Function):

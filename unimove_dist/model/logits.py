@@ -27,22 +27,24 @@ class CityLogits:
 
     def chunks(self) -> Iterator[tuple[slice, Tensor]]:
         """Rows and their log-probabilities."""
-        for rows, products, planes, weights in self.terms(self.keys):
-            yield rows, _log_probabilities(products, planes, weights)
+        for rows, products, planes, weights, ruled_out in self.terms(self.keys):
+            yield rows, _log_probabilities(products, planes, weights, ruled_out)
 
-    def terms(self, keys: Tensor) -> Iterator[tuple[slice, Tensor, list[Tensor], Tensor | None]]:
-        """Rows, with their products, planes and planes' weights. `keys` may be padded."""
+    def terms(self, keys: Tensor) -> Iterator[tuple[slice, Tensor, list[Tensor], Tensor | None, Tensor | None]]:
+        """Rows, with their products, planes, planes' weights and locations that are ruled out. `keys` may be padded."""
         # No fewer rows than the keys are wide, or adding up the keys' gradient would cost more than the logits.
         size = max(chunk_rows(len(self.keys), self.keys.device, _LOGIT_ELEMENTS), min(2 * self.keys.shape[1], 1024))
         size = min(size, chunk_rows(len(self.keys), self.keys.device, 64 * _LOGIT_ELEMENTS))
         for start in range(0, len(self.queries), size):
             rows = slice(start, start + size)
-            products = linear(self.queries[rows], keys)
-            if self.ruled_out is not None:
-                lowest, listed = max(RULED_OUT, torch.finfo(products.dtype).min / 2), self.ruled_out[rows]
-                products.scatter_add_(1, listed.clamp(min=0), (listed >= 0).to(products.dtype) * lowest)
-            weights = None if self.plane_weights is None else self.plane_weights[rows]
-            yield rows, products, self.planes(rows) if self.planes else [], weights
+            weights, ruled_out = (None if part is None else part[rows] for part in (self.plane_weights, self.ruled_out))
+            yield (
+                rows,
+                linear(self.queries[rows], keys),
+                self.planes(rows) if self.planes else [],
+                weights,
+                ruled_out,
+            )
 
     def cross_entropy(self, targets: Tensor) -> Tensor:
         """Summed over targets. A target of -1 adds nothing."""
@@ -51,26 +53,26 @@ class CityLogits:
             return _CrossEntropy.apply(self.queries, keys, self.plane_weights, self, targets)
 
 
-def _log_probabilities(products: Tensor, planes: list[Tensor], weights: Tensor | None) -> Tensor:
+def _log_probabilities(
+    products: Tensor, planes: list[Tensor], weights: Tensor | None, ruled_out: Tensor | None
+) -> Tensor:
     logits = products.float()
     if weights is not None:
         for index, plane in enumerate(planes):
             logits.addcmul_(plane, weights[:, index, None])
+    if ruled_out is not None:
+        logits.scatter_add_(1, ruled_out.clamp(min=0), (ruled_out >= 0) * RULED_OUT)
     return logits.log_softmax(1)
 
 
 @compilable
 def _loss_and_slopes(
-    products: Tensor, planes: list[Tensor], weights: Tensor | None, targets: Tensor
+    products: Tensor, planes: list[Tensor], weights: Tensor | None, ruled_out: Tensor | None, targets: Tensor
 ) -> tuple[Tensor, Tensor, list[Tensor]]:
     """Each row's loss, and its gradients for the products and for each plane's weight."""
-    logs = _log_probabilities(products, planes, weights)
+    logs = _log_probabilities(products, planes, weights, ruled_out)
     losses = -logs.gather(1, targets)
-    slopes = logs.clamp_(min=-60).exp_()  # -60: no denormals
-    if torch.compiler.is_compiling():  # a scatter would have to store the slopes in fp32
-        slopes = slopes - (torch.arange(slopes.shape[1], device=slopes.device) == targets).float()
-    else:
-        slopes.scatter_add_(1, targets, torch.full_like(losses, -1))
+    slopes = logs.clamp_(min=-60).exp_().scatter_add_(1, targets, torch.full_like(losses, -1))  # -60: no denormals
     return losses, slopes.to(products.dtype), [torch.linalg.vecdot(slopes, plane) for plane in planes]
 
 
@@ -87,12 +89,12 @@ class _CrossEntropy(torch.autograd.Function):
         counts, targets = (targets >= 0).float()[:, None], targets.clamp(min=0)[:, None]
         # A CPU works through a chunk's softmax a cacheful at a time.
         step = chunk_rows(len(keys), keys.device, _LOGIT_ELEMENTS // 2) if keys.is_cpu else len(queries)
-        for rows, products, planes, weights in logits.terms(keys):
+        for rows, products, planes, weights, ruled_out in logits.terms(keys):
             real = products[:, : len(logits.keys)]  # the padding's products are 0, and so are its gradients
             for part in (slice(start, start + step) for start in range(0, len(products), step)):
-                given = None if weights is None else weights[part]
+                given = [None if values is None else values[part] for values in (weights, ruled_out)]
                 losses, real[part], by_plane = _loss_and_slopes(
-                    real[part], [plane[part] for plane in planes], given, targets[rows][part]
+                    real[part], [plane[part] for plane in planes], given[0], given[1], targets[rows][part]
                 )
                 total += (losses * counts[rows][part]).sum()
                 if d_weights is not None:

@@ -6,10 +6,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from unimove_dist.model.compiling import compilable, fix_widths
 from unimove_dist.model.experts import Experts
-from unimove_dist.model.kernels import compute_dtype, gelu
-from unimove_dist.model.products import Linear, linear_in_fp32
+from unimove_dist.model.kernels import compute_dtype, gelu, without_autocast
+from unimove_dist.model.products import Linear
 from unimove_dist.model.reorder import invert, mix_rows, take_rows
 
 
@@ -37,24 +36,17 @@ class MixtureOfExperts(nn.Module):
 
     def forward(self, hidden: Tensor, noise: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
         """Returns the output, each expert's probability summed over tokens, and each token's experts."""
-        scores = linear_in_fp32(hidden, self.router.weight)  # rounded logits would tie
-        gates, probability, chosen = _route(scores, noise, self.top_k)
+        with without_autocast(hidden):  # rounded logits would tie
+            logits, noise_scale = F.linear(hidden.float(), self.router.weight.float()).chunk(2, dim=1)
+        if noise is not None:
+            logits = logits + noise * F.softplus(noise_scale)
+        top_logits, chosen = logits.topk(self.top_k)
         sorted_experts, order = chosen.flatten().sort(stable=True)
-        bounds = torch.searchsorted(sorted_experts, torch.arange(len(probability) + 1, device=hidden.device))
+        bounds = torch.searchsorted(sorted_experts, torch.arange(logits.shape[1] + 1, device=hidden.device))
         places = invert(order).view_as(chosen)
         rows = take_rows(hidden.to(compute_dtype(hidden)), order // self.top_k, places)
         results = self.exchange(rows, bounds.diff(), self.experts)
-        return mix_rows(results, gates, places, order), probability, chosen
-
-
-@compilable
-def _route(scores: Tensor, noise: Tensor | None, top_k: int) -> tuple[Tensor, Tensor, Tensor]:
-    fix_widths(scores)
-    logits, noise_scale = scores.chunk(2, dim=1)
-    if noise is not None:
-        logits = logits + noise * F.softplus(noise_scale)
-    top_logits, chosen = logits.topk(top_k)
-    return top_logits.softmax(1), logits.softmax(1).sum(0), chosen
+        return mix_rows(results, top_logits.softmax(1), places, order), logits.softmax(1).sum(0), chosen
 
 
 class FeedForward(nn.Module):

@@ -15,7 +15,6 @@ from torch.nn import functional as F
 from unimove_dist.data.timelines import MINUTES_PER_SLOT
 from unimove_dist.model.affinity import chosen_products
 from unimove_dist.model.atlas import log_distance, squared_km
-from unimove_dist.model.compiling import compilable
 from unimove_dist.model.heads import NUM_GAPS
 from unimove_dist.model.inputs import CitySpan
 from unimove_dist.model.interface import Forecast
@@ -93,14 +92,9 @@ class Prediction(Forecast):
         def planes(rows: slice) -> list[Tensor]:
             first, last = number[rows][[0, -1]].tolist()
             popularity = inputs.other_visitors_of_city(distinct[first : last + 1], span.city)
-            distances = _log_distances(origins[:, :, rows], atlas.km[:, candidates])
+            distances = log_distance(squared_km(origins[:, :, rows], atlas.km[:, candidates]))
             return [*distances, popularity[trajectory[rows] - first]]
 
         return CityLogits(
             self.intent[targets], keys, self.planes[targets], planes, listed[targets - span.targets.start]
         )
-
-
-@compilable
-def _log_distances(origins: Tensor, destinations: Tensor) -> Tensor:
-    return log_distance(squared_km(origins, destinations))

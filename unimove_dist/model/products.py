@@ -1,12 +1,10 @@
 """Matrix products. torch gives fp32 ones on a CPU to MKL, which takes twice as long as oneDNN on AMD's cores."""
 
-from typing import Any
-
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from unimove_dist.model.kernels import compute_dtype, gelu, has_fused_kernels, without_autocast
+from unimove_dist.model.kernels import compute_dtype, gelu
 
 _FEWEST_ROWS = 64  # oneDNN compiles a kernel for each shape, which a small product does not repay
 _HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
@@ -28,28 +26,6 @@ def multiply_into(out: Tensor, left: Tensor, right: Tensor, bias: Tensor | None 
         torch.mm(left, right, out=out)
     else:
         torch.addmm(bias, left, right, out=out)
-
-
-def linear_in_fp32(values: Tensor, weight: Tensor) -> Tensor:
-    with without_autocast(values):
-        if has_fused_kernels(values) and weight.dtype == values.dtype:
-            return _Unrounded.apply(values, weight)
-        return F.linear(values.float(), weight.float())
-
-
-class _Unrounded(torch.autograd.Function):
-    """A GPU adds up bf16 products in fp32 anyway, so it needs no wider copy of `values`."""
-
-    @staticmethod
-    def forward(ctx: Any, values: Tensor, weight: Tensor) -> Tensor:
-        ctx.save_for_backward(values, weight)
-        return torch.mm(values, weight.T, out_dtype=torch.float32)
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor]:
-        values, weight = ctx.saved_tensors
-        gradient = gradient.to(values.dtype)
-        return gradient @ weight, gradient.T @ values
 
 
 def _suits_onednn(values: Tensor, weight: Tensor, also_in: torch.dtype | None = None) -> bool:

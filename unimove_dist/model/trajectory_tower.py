@@ -2,13 +2,11 @@
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 from torch.utils.checkpoint import checkpoint
 
 from unimove_dist.config import ModelConfig
 from unimove_dist.data.timelines import SLOTS_PER_DAY
 from unimove_dist.model.attention import Attention, Packing
-from unimove_dist.model.compiling import compilable, fix_widths
 from unimove_dist.model.inputs import Inputs, slot_of
 from unimove_dist.model.location_tower import LocationEncoder
 from unimove_dist.model.moe import FeedForward, MakeExchange, MixtureOfExperts
@@ -38,21 +36,10 @@ class VisitEmbedding(nn.Module):
         return hidden
 
 
-class Norm(nn.LayerNorm):
-    def forward(self, input: Tensor) -> Tensor:
-        return _normalise(input, self.weight, self.bias)
-
-
-@compilable
-def _normalise(hidden: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-    fix_widths(hidden)
-    return F.layer_norm(hidden, weight.shape, weight, bias)
-
-
 class Block(nn.Module):
     def __init__(self, config: ModelConfig, make_exchange: MakeExchange) -> None:
         super().__init__()
-        self.attention_norm, self.mixture_norm = Norm(config.width), Norm(config.width)
+        self.attention_norm, self.mixture_norm = nn.LayerNorm(config.width), nn.LayerNorm(config.width)
         self.attention = Attention(config.width, config.heads)
         self.mixture = (
             MixtureOfExperts(config.width, config.experts, config.top_k, make_exchange)
