@@ -89,8 +89,9 @@ def start_deepspeed(module: nn.Module, optimizer: torch.optim.Optimizer, config:
     if not on_gpu:
         # ZeRO imports a compiled optimizer that we never use, and loading the compiler takes a second.
         os.environ.setdefault("TORCHDYNAMO_DISABLE", "1")
-        # Only inference uses this operator, and it would take a compiler and a minute to build.
-        deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
+        # Only inference uses the one operator that is looked up here. It would take a compiler and a minute to build,
+        # and reading the real table a second.
+        deepspeed.ops.__compatible_ops__ = {}
     return deepspeed.initialize(model=module, optimizer=optimizer, config=config)[0]
 
 
