@@ -97,7 +97,7 @@ class Attention(nn.Module):
 def _attend_fused(qkv: Tensor, packing: Packing) -> Tensor:
     query, key, value = qkv.unbind(1)
     offsets, longest = packing.offsets, packing.longest
-    with sdpa_kernel(SDPBackend.FLASH_ATTENTION):  # not cuDNN, which plans anew for each shape of batch
+    with sdpa_kernel(SDPBackend.FLASH_ATTENTION):  # torch would prefer cuDNN's, which we have not checked
         return varlen_attn(query, key, value, offsets, offsets, longest, longest, window_size=(-1, 0))  # type: ignore[return-value]
 
 
