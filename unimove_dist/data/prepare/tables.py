@@ -114,7 +114,8 @@ def _from_pandas(column: Any) -> pl.Series:
         return pl.Series(column.to_numpy("datetime64[us]"))
     elif column.dtype.kind in "iufb" and (values := column.to_numpy()).dtype == column.dtype:
         return pl.Series(values)
-    elif (kind := column.dropna().infer_objects().dtype.kind) in "iuf":  # numbers that are nullable, or objects
+    elif column.dtype.name not in ("str", "string") and (kind := column.dropna().infer_objects().dtype.kind) in "iuf":
+        # Numbers that are nullable, or objects.
         numbers = pl.Series(column.to_numpy(f"{kind}8", na_value=0))
         return numbers.scatter(column.isna().to_numpy().nonzero()[0], None)
     if column.dtype.name == "geometry":
