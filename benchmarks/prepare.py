@@ -15,7 +15,7 @@ import numpy as np
 import polars as pl
 
 from unimove_dist.data.city import open_cities
-lazy from unimove_dist.data.simulator import SimulatedCity, simulate_whereabouts  # it brings torch; see `main`
+from unimove_dist.data.simulator import SimulatedCity, simulate_whereabouts
 
 SIDE, DAYS, SIMULATED_USERS = 100, 60, 1000
 

@@ -10,14 +10,17 @@ from polars.exceptions import PolarsError
 
 from unimove_dist import UserError
 from unimove_dist.cli.inspect import print_cities
+from unimove_dist.cli.light_imports import import_webdataset_without_torch
 from unimove_dist.data.city import City
 
 
 def run_recipe(parser: argparse.ArgumentParser, build: Callable[[argparse.Namespace], list[City]]) -> None:
     parser.add_argument("--out", type=Path, default=Path("shards/data"), metavar="DATA", help="default: shards/data")
     parser.add_argument("--overwrite", action="store_true", help="replace a city that is already there")
+    args = parser.parse_args()
+    import_webdataset_without_torch()
     try:
-        print_cities(build(parser.parse_args()))
+        print_cities(build(args))
     except (UserError, OSError) as error:
         sys.exit(f"{parser.prog}: error: {error}")
     except PolarsError as error:

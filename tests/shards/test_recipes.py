@@ -12,6 +12,7 @@ import pytest
 
 from benchmarks.stays import simulate_fixes
 from tests.data.prepare.samples import SHARED, ZONE, accounted_rows, checkins, contents, needs_shared
+from tests.support import run_program
 from unimove_dist import prepare
 from unimove_dist.data.city import open_cities
 from unimove_dist.data.release import prepare_release
@@ -54,6 +55,14 @@ def test_gowalla(recipe, tmp_path):
     clean = prepare(checkins(), city="c", out=tmp_path / "clean", timezone=ZONE, centre=(40.74, -73.99), no_pois=True)
     assert city.manifest.files == clean.manifest.files
     assert city.manifest.dropped["outside the chosen area"] == 50
+
+
+def test_a_recipe_does_not_import_torch(tmp_path):
+    rows = checkins().select("user", UTC.dt.strftime("%Y-%m-%dT%H:%M:%SZ"), "lat", "lon", "venue_id")
+    rows.write_csv(tmp_path / "g.txt", separator="\t", include_header=False)
+    command = [RECIPES / "gowalla.py", tmp_path / "g.txt", *NEW_YORK, "--out", tmp_path / "data"]
+    _, imports = run_program(sys.executable, "-X", "importtime", *command)
+    assert " webdataset.writer\n" in imports and " torch._C\n" not in imports
 
 
 def test_geolife(recipe, tmp_path):

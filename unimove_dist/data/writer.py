@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from webdataset import TarWriter
+lazy from webdataset import TarWriter
 
 from unimove_dist.data.blocks import encode_block
 from unimove_dist.data.locations import Locations, check_location_count, popularity_bins, standardise
