@@ -23,6 +23,7 @@ ABLATIONS = [
     "train.seed=1",
     *(f"model.{part}=false" for part in ("shortlist", "routines", "motion", "time_head", "moe", "cross")),
     *(f"model.without={group}" for group in get_args(FeatureGroup)),
+    "model.shortlist_activation=relu",
     "train.scorer_rate=1 train.learning_rate=3e-3",
     "data.history_dropout=0",
     "train.feature_dropout=0",

@@ -4,7 +4,7 @@ format-1 is `unimove simulate --cities 1 --users 5 --days 6`, and two steps of a
 expert-parallel ranks. expected.json is what `unimove evaluate` said of them then, and predicted.csv is what
 `unimove predict` said of visits.csv. Its study has one run finished and one not begun, and study-results.csv is what
 both gave. format-2 is an export of that run. format-3 is the same run again with routines, in run format 2, and its
-export.
+export. format-4 is that run with SiLU, in run format 3, and its export.
 """
 
 import json
@@ -20,6 +20,8 @@ from tests.support import BIN, ROOT, TIMEOUT, run_command, saved_steps, write_js
 from unimove_dist import load
 from unimove_dist.cli.main import main
 from unimove_dist.config import Config, read_yaml
+from unimove_dist.data.simulator import simulate
+from unimove_dist.studies.expansion import expand
 from unimove_dist.studies.plan import Plan
 
 RELEASED = ROOT / "tests" / "released"
@@ -67,6 +69,26 @@ def test_a_study_goes_on_and_reports_as_it_did(tmp_path, monkeypatch):
     main(["report", "study"])
     found, expected = (pl.read_csv(file) for file in ("study/results.csv", "study-results.csv"))
     assert_frame_equal(found.drop("targets_per_second"), expected.drop("targets_per_second"), rel_tol=1e-3)
+
+
+def test_a_study_keeps_its_runs_of_an_earlier_format_while_their_settings_and_shards_are_the_same(tmp_path):
+    folder = shutil.copytree(FIRST, tmp_path / "copy")
+    out, before = folder / "study", Plan.read(folder / "study")
+    study = write_json(folder / "mine.yaml", before.study.model_dump(mode="json"))
+    former = {"model.routines": False, "train.scorer_rate": 1, "data.history_dropout": 0.35}
+    former["model.shortlist_activation"] = "relu"
+
+    def runs(data, settings):
+        plan = expand(str(study), str(data), out, settings, folder / "ds.json")
+        plan.write(out)
+        return {point.run for point in plan.points}
+
+    names = {point.run for point in before.points}
+    simulate(tmp_path / "other", cities=1, users=6, days=6)
+    assert not names & (runs(tmp_path / "other", former) | runs(folder / "data", {}))
+    for _ in range(2):  # the unfinished run's task is written again, in today's format
+        assert runs(folder / "data", former) == names
+    assert not names & runs(tmp_path / "other", former)
 
 
 @pytest.mark.parametrize("folder", EXPORTS, ids=lambda folder: folder.name)

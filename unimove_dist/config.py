@@ -48,6 +48,7 @@ class ModelConfig(Section):
     motion: bool = True
     shortlist: bool = True
     shortlist_width: PositiveInt = 64
+    shortlist_activation: Literal["silu", "relu"] = "silu"
     routines: bool = True
     time_head: bool = True
     without: tuple[FeatureGroup, ...] = ()

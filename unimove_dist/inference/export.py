@@ -17,7 +17,7 @@ from unimove_dist.model.unimove import UniMove
 from unimove_dist.runs.files import DamagedError, new_folder, read_record, replace_text, sync
 from unimove_dist.runs.migrations import StoredModel
 
-EXPORT_FORMAT = 3
+EXPORT_FORMAT = 4
 EXPORT_FILE = "config.json"
 WEIGHTS_FILE = "model.safetensors"
 

@@ -18,6 +18,10 @@ def reads_habits(parameter: str) -> bool:
     return (".scorer." in parameter and ".steer." not in parameter) or ".manners." in parameter
 
 
+def _activation(config: ModelConfig) -> nn.Module:
+    return nn.SiLU() if config.shortlist_activation == "silu" else nn.ReLU(inplace=True)
+
+
 class ShortlistScorer(nn.Module):
     """A small network on each slot's features, steered by the trajectory's state and by the other slots."""
 
@@ -29,13 +33,14 @@ class ShortlistScorer(nn.Module):
         self.rivals = Linear(size, size, bias=False)
         self.second = Linear(size, size, bias=False)
         self.last = Linear(size, 1, bias=False)
+        self.activation = _activation(config)
 
     def forward(self, state: Tensor, shortlist: Shortlist) -> Tensor:
         first_bias, second_bias, readout = self.steer(state)[:, None].chunk(3, dim=2)
-        hidden = (self.first(shortlist.features) + first_bias).relu_()
+        hidden = self.activation(self.first(shortlist.features) + first_bias)
         # The first feature is the log count of visits, so this averages the slots by how often they were visited.
         rivals = self.rivals(shortlist.features[:, None, :, 0].to(hidden.dtype).softmax(2) @ hidden)
-        hidden = (self.second(hidden) + (second_bias + rivals)).relu_()
+        hidden = self.activation(self.second(hidden) + (second_bias + rivals))
         return (hidden * (readout + self.last.weight)).sum(2)
 
 
@@ -49,7 +54,7 @@ class Heads(nn.Module):
         if config.shortlist and config.routines:
             size = config.shortlist_width
             self.manners = nn.Sequential(
-                Linear(count_user_features(config), size), nn.ReLU(), Linear(size, config.width, bias=False)
+                Linear(count_user_features(config), size), _activation(config), Linear(size, config.width, bias=False)
             )
         self.planes = Linear(config.width, NUM_PLANES) if config.shortlist else None
         self.time = Linear(config.width, NUM_TIME_LOGITS) if config.time_head else None

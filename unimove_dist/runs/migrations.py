@@ -1,4 +1,4 @@
-"""Configs from before `model.routines` and `train.scorer_rate`: in runs and studies of format 1, and exports to 2."""
+"""Configs in earlier formats of runs, studies and exports, which lack the keys that were added since."""
 
 from functools import partial
 from typing import Annotated, Any
@@ -11,6 +11,7 @@ _ADDED: dict[str, Settings] = {"model": {"routines": False}, "train": {"scorer_r
 _FORMER_DEFAULTS: Settings = {
     "model.width": 128,
     "model.routines": False,
+    "model.shortlist_activation": "relu",
     "data.history_dropout": 0.35,
     "train.scorer_rate": 1,
     "train.learning_rate": 3e-3,
@@ -19,7 +20,10 @@ _FORMER_DEFAULTS: Settings = {
 
 def _completed(name: str, section: Any) -> Any:
     """Every key is stored, so one that is missing did not exist yet."""
-    return _ADDED.get(name, {}) | section if isinstance(section, dict) else section
+    if not isinstance(section, dict):
+        return section
+    activation = {"shortlist_activation": "relu"} if section.get("shortlist") else {}
+    return _ADDED.get(name, {}) | activation | section
 
 
 def _each_completed(config: Any) -> Any:

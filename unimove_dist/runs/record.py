@@ -10,7 +10,7 @@ from unimove_dist.parallel.deepspeed_file import Precision
 from unimove_dist.runs.files import read_record, replace_text
 from unimove_dist.runs.migrations import StoredConfig
 
-RUN_FORMAT = 2
+RUN_FORMAT = 3
 RECORD_FILE = "run.json"
 
 # These change when things happen or where, and leave the model and its data as they are.

@@ -3,7 +3,6 @@
 import itertools
 import json
 import math
-import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal
@@ -14,12 +13,13 @@ from pydantic import PositiveFloat, PositiveInt, ValidationError
 from unimove_dist.baselines.choice import build_model
 from unimove_dist.config import Config, Section, Settings, flatten, load_config
 from unimove_dist.data.city import City, open_cities
-from unimove_dist.data.manifest import SPLITS, sha256
+from unimove_dist.data.manifest import SPLITS
 from unimove_dist.data.splits import SplitReader
 from unimove_dist.data.stream import TrainingStream
 from unimove_dist.errors import UserError, describe_invalid
 from unimove_dist.model.cost import training_flops, workload_of
 from unimove_dist.parallel.deepspeed_file import EngineSetup, read_deepspeed_file
+from unimove_dist.studies.names import RunNames
 from unimove_dist.studies.plan import HELD_OUT, Cost, Plan, Point, Task
 from unimove_dist.studies.results import COLUMNS
 from unimove_dist.studies.spec import Study, load_study
@@ -101,12 +101,12 @@ def _combinations(study: Study) -> Iterator[dict[str, str]]:
 
 class _Expander:
     def __init__(self, study: Study, path: Path, data: str, out: Path, overrides: Settings, file: Path) -> None:
-        self.study, self.path, self.out = study, path, out
+        self.study, self.path = study, path
         self.data = data if "://" in data else str(Path(data).absolute())
         self.overrides = {key: value for key, value in overrides.items() if key != "data.cities"}
         self.cities = {city.name: city for city in open_cities(data, overrides.get("data.cities", ()))}
         self.file, self.deepspeed = read_deepspeed_file(file), json.loads(file.read_bytes())
-        self._names: dict[str, str] = {}
+        self._names = RunNames(out, self.cities)
 
     def points(self, labels: dict[str, str]) -> list[Point]:
         try:
@@ -145,6 +145,7 @@ class _Expander:
         task = Task(
             config=config,
             data=self.data,
+            shards={name: self.cities[name].fingerprint for name in (*names, *scored)},
             deepspeed=self.deepspeed,
             ranks=extras.ranks,
             init_from=self._source(labels, extras.init_from, city, config) if extras.init_from else None,
@@ -152,7 +153,7 @@ class _Expander:
             test_trajectories=self.study.test_trajectories,
         )
         cost = _cost(config, [self.cities[name] for name in names])
-        return Point(labels=labels, run=self._name(task, [*labels.values(), city or ""]), task=task, cost=cost)
+        return Point(labels=labels, run=self._names.of(task, [*labels.values(), city or ""]), task=task, cost=cost)
 
     def _check_splits(self, config: Config, scored: tuple[str, ...]) -> None:
         if self.study.tune and not config.train.validation_trajectories:
@@ -172,15 +173,6 @@ class _Expander:
         if source.task.config.model != config.model or (extras.each_city and not city):
             raise UserError(f"init_from: {label!r} must have the same model, and be one run for each of this point's.")
         return source.run
-
-    def _name(self, task: Task, words: list[str]) -> str:
-        """Ends in a hash of all that shapes the result, so a changed run is a new one and an equal one is reused."""
-        hashes = [self.cities[name].fingerprint for name in (*task.config.data.cities, *task.scored_cities)]
-        content = task.model_copy(update={"data": "", "init_from": task.init_from and task.init_from[-12:]})
-        digest = sha256(json.dumps([content.model_dump(mode="json"), hashes], sort_keys=True).encode())[:12]
-        slug = re.sub(r"[^a-z0-9.]+", "-", " ".join(words).lower()).strip("-.")[:80]
-        existing = (path.name for path in (self.out / "runs").glob(f"*-{digest}"))
-        return self._names.setdefault(digest, next(existing, f"{slug or 'run'}-{digest}"))
 
 
 def _cost(config: Config, cities: list[City]) -> Cost:

@@ -3,6 +3,8 @@
 from pathlib import Path
 from typing import Any
 
+from pydantic import Field
+
 from unimove_dist.config import Settings
 from unimove_dist.data.manifest import Record
 from unimove_dist.errors import UserError
@@ -10,7 +12,7 @@ from unimove_dist.runs.files import read_record, replace_text
 from unimove_dist.runs.migrations import StoredConfig
 from unimove_dist.studies.spec import Study
 
-STUDY_FORMAT = 2
+STUDY_FORMAT = 3
 PLAN_FILE, TASK_FILE = "study.json", "task.json"
 SCORES_FILE, PREDICTIONS_FILE, ERROR_FILE = "scores.json", "predictions.parquet", "error.txt"
 HELD_OUT = "held out"
@@ -22,6 +24,7 @@ class Task(Record):
     format: int = STUDY_FORMAT
     config: StoredConfig
     data: str
+    shards: dict[str, str] = Field(default_factory=dict)  # the hash of each city that it trains on or scores
     deepspeed: dict[str, Any]
     ranks: int
     init_from: str | None  # a run beside this one

@@ -1,0 +1,52 @@
+"""A run is known by a hash of all that shapes its result, so a changed run is a new one and an equal one is reused."""
+
+import json
+import re
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from unimove_dist.data.city import City
+from unimove_dist.data.manifest import sha256
+from unimove_dist.runs.files import DamagedError, read_versioned
+from unimove_dist.studies.plan import STUDY_FORMAT, TASK_FILE, Task
+
+_DIGITS = 12
+
+
+class RunNames:
+    """A folder keeps the hash that it was named with. A later format hashes more keys, so its task is hashed afresh."""
+
+    def __init__(self, out: Path, cities: dict[str, City]) -> None:
+        runs = sorted((out / "runs").glob("*-*"))
+        self._cities, self._names = cities, {run.name[-_DIGITS:]: run.name for run in runs}
+        for run in runs:
+            with suppress(DamagedError):  # the plan writes it again
+                self._names.setdefault(_digest(self._migrated(run)), run.name)
+
+    def of(self, task: Task, words: list[str]) -> str:
+        digest = _digest(task)
+        slug = re.sub(r"[^a-z0-9.]+", "-", " ".join(words).lower()).strip("-.")[:80]
+        return self._names.setdefault(digest, f"{slug or 'run'}-{digest}")
+
+    def _migrated(self, run: Path) -> Task:
+        """Before format 3 only the folder's name told which shards a task is for."""
+        stored, task = read_versioned(run / TASK_FILE, STUDY_FORMAT), Task.read(run)
+        names = (*task.config.data.cities, *task.scored_cities)
+        shards = {name: self._cities[name].fingerprint for name in names if name in self._cities}
+        if not task.shards and run.name.endswith(_hash([_placeless(stored), [shards.get(name) for name in names]])):
+            task = task.model_copy(update={"shards": shards})
+        return task.model_copy(update={"format": STUDY_FORMAT})
+
+
+def _digest(task: Task) -> str:
+    return _hash(_placeless(task.model_dump(mode="json")))
+
+
+def _placeless(task: dict[str, Any]) -> dict[str, Any]:
+    """The data may move, and labels may change."""
+    return task | {"data": "", "init_from": task["init_from"] and task["init_from"][-_DIGITS:]}
+
+
+def _hash(content: object) -> str:
+    return sha256(json.dumps(content, sort_keys=True).encode())[:_DIGITS]
