@@ -1,4 +1,7 @@
-"""The tables of docs/accuracy.md. Finished runs and scores in --out are reused, so it can be stopped and repeated."""
+"""The tables of docs/accuracy.md. Finished runs and scores in --out are reused, so it can be stopped and repeated.
+
+They are known by their arguments alone: after a change to the code, give a new --out.
+"""
 
 import argparse
 import os

@@ -21,6 +21,7 @@ from unimove_dist.errors import UserError, describe_invalid
 from unimove_dist.shipped import SHIPPED
 
 MAX_HISTORY = 8192
+_ONLY_FOR_THE_SHORTLIST = ("model.shortlist_activation", "model.routines", "train.scorer_rate")
 
 Share = Annotated[float, Field(ge=0, le=1)]
 Decay = Annotated[float, Field(ge=0, lt=1)]
@@ -122,6 +123,11 @@ class Config(Section):
 
     def settings(self, only_given: bool = False) -> Settings:
         return flatten(self.model_dump(exclude_unset=only_given))
+
+    def effective_settings(self) -> Settings:
+        """Those that the model uses, as they are stored: a default of 0 is 0.0 there."""
+        idle = () if self.model.shortlist else _ONLY_FOR_THE_SHORTLIST
+        return {key: value for key, value in flatten(self.model_dump(mode="json")).items() if key not in idle}
 
     def updated(self, settings: Settings) -> Config:
         sections = {name: section.model_dump(exclude_unset=True) for name, section in self}

@@ -1,3 +1,5 @@
+import shutil
+
 import pytest
 
 from tests.support import ROOT
@@ -53,6 +55,25 @@ def test_a_changed_setting_makes_new_runs_and_a_changed_label_does_not(data, tmp
         plan("experts", data, tmp_path).check_folder(tmp_path)
     with pytest.raises(UserError, match="is not a study"):
         first.check_folder(data)
+
+
+def test_keys_that_a_model_does_not_use_make_no_new_run(data, tmp_path):
+    plan("ablation", data, tmp_path).write(tmp_path)
+    before, after = (plan("ablation", data, tmp_path, *words).points for words in ([], ["model.routines=true"]))
+    kept = {(one.labels["model"], one.run == other.run) for one, other in zip(before, after, strict=True)}
+    assert kept == {("default", False), ("paper", True)}
+
+
+def test_of_equal_runs_the_finished_one_is_kept_whatever_else_lies_beside_it(data, tmp_path):
+    first = plan("ablation", data, tmp_path)
+    first.write(tmp_path)
+    runs, point = tmp_path / "runs", first.points[0]
+    for name in ("a-copy", "finished-copy", "z-copy", "later-format"):
+        shutil.copytree(runs / point.run, runs / name)
+    (runs / "later-format" / "task.json").write_text('{"format": 999}')
+    (runs / "finished-copy" / "scores.json").touch()
+    (runs / "old-runs.tar").touch()
+    assert plan("ablation", data, tmp_path).points[0].run == "finished-copy"
 
 
 def test_a_setting_may_not_make_a_label_untrue(data, tmp_path):

@@ -10,8 +10,10 @@ import polars as pl
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from tests.support import BIN, TINY, finish, read_metrics, run_command, started, wait_for
+from tests.support import BIN, ROOT, TINY, finish, read_metrics, run_command, started, wait_for
+from unimove_dist.config import parse_settings
 from unimove_dist.data.simulator import simulate
+from unimove_dist.studies.expansion import expand
 from unimove_dist.studies.plan import Plan
 from unimove_dist.studies.report import report_study
 from unimove_dist.studies.results import Results
@@ -95,6 +97,20 @@ def test_a_comparison_tunes_on_validation_and_every_kind_of_report_copes_with_it
         results.study = results.study.model_copy(update={"kind": kind})
         report_study(results)
         assert said in (out / "report.html").read_text()
+
+
+def test_a_run_that_started_from_another_resumes_after_the_study_has_moved(data, tmp_path):
+    (tmp_path / "mine.yaml").write_text("grid: {stage: {first: {}, tuned: {init_from: first}}}")
+    out, settings = tmp_path / "out", parse_settings([*TINY, "train.steps=2", "data.cities=sim2"])
+    plan = expand(str(tmp_path / "mine.yaml"), str(data), out, settings, ROOT / "ds.json")
+    plan.write(out)
+    for run in plan.unfinished(out):
+        run_command("study-run", run)
+    scores = out.rename(tmp_path / "moved") / "runs" / plan.points[1].run / "scores.json"
+    expected = scores.read_text()
+    scores.unlink()
+    run_command("study-run", scores.parent)
+    assert scores.read_text() == expected
 
 
 def test_a_runs_report_shows_each_citys_embeddings_and_gates(trained, tmp_path):

@@ -7,7 +7,10 @@ from pydantic import BeforeValidator
 
 from unimove_dist.config import Config, ModelConfig, Settings
 
-_ADDED: dict[str, Settings] = {"model": {"routines": False}, "train": {"scorer_rate": 1}}
+_ADDED: dict[str, Settings] = {
+    "model": {"routines": False, "shortlist_activation": "relu"},
+    "train": {"scorer_rate": 1},
+}
 _FORMER_DEFAULTS: Settings = {
     "model.width": 128,
     "model.routines": False,
@@ -20,10 +23,7 @@ _FORMER_DEFAULTS: Settings = {
 
 def _completed(name: str, section: Any) -> Any:
     """Every key is stored, so one that is missing did not exist yet."""
-    if not isinstance(section, dict):
-        return section
-    activation = {"shortlist_activation": "relu"} if section.get("shortlist") else {}
-    return _ADDED.get(name, {}) | activation | section
+    return _ADDED.get(name, {}) | section if isinstance(section, dict) else section
 
 
 def _each_completed(config: Any) -> Any:

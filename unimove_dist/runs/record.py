@@ -70,7 +70,8 @@ class RunRecord(Record):
             raise UserError(f"This baseline knows only its own shards: {', '.join(self.cities)} in {self.data}.")
 
     def _pinned(self) -> dict[str, object]:
-        settings = {key: value for key, value in self.config.settings().items() if not key.startswith(_FREE_ON_RESUME)}
+        effective = self.config.effective_settings()
+        settings = {key: value for key, value in effective.items() if not key.startswith(_FREE_ON_RESUME)}
         hashes = {f"the hash of city {name}": digest[:16] for name, digest in self.cities.items()}
         return (
             settings

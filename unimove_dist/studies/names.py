@@ -8,8 +8,9 @@ from typing import Any
 
 from unimove_dist.data.city import City
 from unimove_dist.data.manifest import sha256
-from unimove_dist.runs.files import DamagedError, read_versioned
-from unimove_dist.studies.plan import STUDY_FORMAT, TASK_FILE, Task
+from unimove_dist.errors import UserError
+from unimove_dist.runs.files import read_versioned
+from unimove_dist.studies.plan import STUDY_FORMAT, TASK_FILE, Task, status_of
 
 _DIGITS = 12
 
@@ -18,29 +19,32 @@ class RunNames:
     """A folder keeps the hash that it was named with. A later format hashes more keys, so its task is hashed afresh."""
 
     def __init__(self, out: Path, cities: dict[str, City]) -> None:
-        runs = sorted((out / "runs").glob("*-*"))
-        self._cities, self._names = cities, {run.name[-_DIGITS:]: run.name for run in runs}
+        self._cities, runs = cities, sorted((out / "runs").glob("*-*/"))
+        found = [(False, STUDY_FORMAT, run.name, run.name[-_DIGITS:]) for run in runs]
         for run in runs:
-            with suppress(DamagedError):  # the plan writes it again
-                self._names.setdefault(_digest(self._migrated(run)), run.name)
+            with suppress(UserError):  # its name may still match, and then the plan writes its task again
+                task = self._with_shards(run)
+                found.append((status_of(run) == "finished", task.format, run.name, _digest(task)))
+        # Of equal runs the last wins: a finished one, or else the newest.
+        self._names = {digest: name for *_, name, digest in sorted(found)}
 
     def of(self, task: Task, words: list[str]) -> str:
         digest = _digest(task)
         slug = re.sub(r"[^a-z0-9.]+", "-", " ".join(words).lower()).strip("-.")[:80]
         return self._names.setdefault(digest, f"{slug or 'run'}-{digest}")
 
-    def _migrated(self, run: Path) -> Task:
+    def _with_shards(self, run: Path) -> Task:
         """Before format 3 only the folder's name told which shards a task is for."""
         stored, task = read_versioned(run / TASK_FILE, STUDY_FORMAT), Task.read(run)
         names = (*task.config.data.cities, *task.scored_cities)
         shards = {name: self._cities[name].fingerprint for name in names if name in self._cities}
         if not task.shards and run.name.endswith(_hash([_placeless(stored), [shards.get(name) for name in names]])):
-            task = task.model_copy(update={"shards": shards})
-        return task.model_copy(update={"format": STUDY_FORMAT})
+            return task.model_copy(update={"shards": shards})
+        return task
 
 
 def _digest(task: Task) -> str:
-    return _hash(_placeless(task.model_dump(mode="json")))
+    return _hash([task.config.effective_settings(), _placeless(task.model_dump(exclude={"format", "config"}))])
 
 
 def _placeless(task: dict[str, Any]) -> dict[str, Any]:

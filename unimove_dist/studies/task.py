@@ -32,6 +32,8 @@ def _train_and_score(run: Path, task: Task, stop: StopRequest) -> bool:
     with join_world(task.config.parallel.timeout) as world:
         if world.size != task.ranks:
             raise UserError(f"It needs {task.ranks} rank(s) and was started on {world.size}.")
+        if Checkpoints(run, world).steps():
+            source = None  # the run has its own weights, and the study may have moved since it took them
         job = plan_job(run, task.config, {}, DeepSpeedFile.model_validate(task.deepspeed), world, task.data, source)
         if not run_job(job, world, stop):
             return False
