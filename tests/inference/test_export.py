@@ -33,7 +33,7 @@ def test_experts_from_two_ranks_are_joined_and_load_without_deepspeed_or_shards(
 
 def test_it_holds_no_path_and_no_place_that_only_held_out_users_visited(mapped):
     config = json.loads(text := (mapped / "model" / "config.json").read_text())
-    assert config["format"] == 3 and str(mapped) not in text
+    assert config["format"] == 4 and str(mapped) not in text
     for city in open_cities(str(mapped / "data"), ["grid", "venues"]):
         table = load_file(mapped / "model" / config["cities"][city.name]["table"])
         assert len(table["metres"]) == city.locations.num_candidates < len(city.locations)
