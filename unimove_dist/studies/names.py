@@ -35,10 +35,13 @@ class RunNames:
 
     def _with_shards(self, run: Path) -> Task:
         """Before format 3 only the folder's name told which shards a task is for."""
-        stored, task = read_versioned(run / TASK_FILE, STUDY_FORMAT), Task.read(run)
+        task = Task.read(run)
+        if task.shards:
+            return task
+        stored = read_versioned(run / TASK_FILE, STUDY_FORMAT)
         names = (*task.config.data.cities, *task.scored_cities)
         shards = {name: self._cities[name].fingerprint for name in names if name in self._cities}
-        if not task.shards and run.name.endswith(_hash([_placeless(stored), [shards.get(name) for name in names]])):
+        if run.name.endswith(_hash([_placeless(stored), [shards.get(name) for name in names]])):
             return task.model_copy(update={"shards": shards})
         return task
 
